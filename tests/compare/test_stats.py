@@ -27,6 +27,20 @@ def test_t_distribution_agrees_with_the_tables(freedom, tail, t):
     assert t_quantile(tail, freedom) == pytest.approx(t, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("freedom", "t", "tail"),  # from scipy.stats.t.sf
+    [
+        (1, 1e7, 3.183099e-08),
+        (8, 30, 8.267628e-10),
+        (8, 300, 8.532554e-18),
+        (13, 70, 1.918541e-18),
+        (120, 12, 1.392375e-22),
+    ],
+)
+def test_a_far_tail_keeps_its_digits(freedom, t, tail):
+    assert t_tail(t, freedom) == pytest.approx(tail, rel=1e-6, abs=0)
+
+
 def test_holm_steps_down_and_keeps_the_order():
     assert holm([0.04, 0.01, 0.03, 0.005]) == pytest.approx([0.06, 0.03, 0.06, 0.02])
 

@@ -84,7 +84,15 @@ def t_tail(t: float, freedom: int) -> float:
     within = math.sin(angle) * total
     if odd:
         within = (angle + within) * 2 / math.pi
-    return max(0.0, (1 - within) / 2)
+    if 1 - within > 1e-6:
+        return (1 - within) / 2
+    # That subtraction loses a far tail's digits. The rest of the series is the tail itself.
+    rest, power = 0.0, freedom
+    while rest + term > rest:
+        rest += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+        power += 2
+    return math.sin(angle) * rest / (math.pi if odd else 2)
 
 
 @cache
