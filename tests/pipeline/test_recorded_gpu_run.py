@@ -1,8 +1,10 @@
 """Files as format 1 has them, from runs on an H200. Every later release must open them.
 
 `from-bundles` was built on a CPU machine and tested there; `host` was built there too.
+`slowdown` is the two runs of `benchmarks/gpu.py slowdown`, as run.json alone.
 """
 
+import json
 import shutil
 
 import pytest
@@ -47,6 +49,21 @@ def test_the_reports_render(tmp_path):
     assert "NVIDIA H200" in (tmp_path / "out/index.html").read_text()
     again = read_run(tmp_path / "out")
     assert not compare_runs(read_run(RECORDED / "host"), again).failed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "change", "status"),
+    [("before", "after", "slower", 0.107, 1), ("after", "before", "faster", -0.097, 0)],
+)
+def test_a_kernel_made_a_tenth_slower_is_flagged(old, new, verdict, change, status):
+    runs = RECORDED / "slowdown"
+    printed = extmatrix("compare", runs / old, runs / new, "--json", expect=status).stdout
+    forward, both_ways = json.loads(printed)["timings"]
+    assert (forward["name"], forward["verdict"]) == ("forward", verdict)
+    assert forward["change"] == pytest.approx(change, abs=1e-3)
+    assert 0 < forward["p_value"] < 1e-12
+    # The same half microsecond is significant here too, but under the threshold.
+    assert (both_ways["verdict"], both_ways["p_value"] < 0.01) == ("unchanged", True)
 
 
 @pytest.mark.real
