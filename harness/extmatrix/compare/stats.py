@@ -5,9 +5,10 @@ no correction for hundreds of comparisons would let through.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import count, islice
 from statistics import median
 
 # Past this ratio of variances the two sides are not taken to share one.
@@ -73,25 +74,27 @@ def _at_least(sample: Sample, variance: float) -> Sample:
     return replace(sample, variance=max(sample.variance, variance))
 
 
+def _series(cosine: float, odd: int) -> Iterator[float]:
+    term = cosine if odd else 1.0
+    for power in count(odd, 2):
+        yield term
+        term *= cosine**2 * (power + 1) / (power + 2)
+
+
 def t_tail(t: float, freedom: int) -> float:
     """P(T > t) for t >= 0, by the finite series that whole degrees of freedom allow."""
     angle = math.atan(t / math.sqrt(freedom))
-    cosine, odd = math.cos(angle), freedom % 2
-    term, total = cosine if odd else 1.0, 0.0
-    for power in range(odd, freedom - 1, 2):
-        total += term
-        term *= cosine**2 * (power + 1) / (power + 2)
-    within = math.sin(angle) * total
+    odd = freedom % 2
+    terms = _series(math.cos(angle), odd)
+    within = math.sin(angle) * sum(islice(terms, freedom // 2))
     if odd:
         within = (angle + within) * 2 / math.pi
     if 1 - within > 1e-6:
         return (1 - within) / 2
     # That subtraction loses a far tail's digits. The rest of the series is the tail itself.
-    rest, power = 0.0, freedom
-    while rest + term > rest:
+    rest = 0.0
+    while rest + (term := next(terms)) > rest:
         rest += term
-        term *= cosine**2 * (power + 1) / (power + 2)
-        power += 2
     return math.sin(angle) * rest / (math.pi if odd else 2)
 
 
