@@ -14,10 +14,10 @@ from pathlib import Path
 
 from subjects import extmatrix, lltm
 
-from extmatrix import machine
-from extmatrix.backends.parts import entry_name
-from extmatrix.bundle import verify
-from extmatrix.store import Store
+from extmatrix.environments.backends.parts import entry_name
+from extmatrix.environments.store import Store
+from extmatrix.records.bundle import verify
+from extmatrix.system import machine
 
 TOOLKITS, ARCHS = ["13.0", "13.2"], ["8.0", "9.0"]
 

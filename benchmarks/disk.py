@@ -10,10 +10,10 @@ from pathlib import Path
 
 from subjects import lltm
 
-from extmatrix import pruning
-from extmatrix.config import load_matrix
-from extmatrix.plan import Selection, select
-from extmatrix.store import Store
+from extmatrix.environments import pruning
+from extmatrix.environments.store import Store
+from extmatrix.matrix.config import load_matrix
+from extmatrix.matrix.plan import Selection, select
 
 # Naming each wheel keeps it to three torch builds, whatever the toolkit.
 TORCH = ["2.11+cu130", "2.14+cu130", "2.16+cu132"]

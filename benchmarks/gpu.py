@@ -10,9 +10,9 @@ from pathlib import Path
 
 from subjects import extmatrix, lltm
 
-from extmatrix import machine
-from extmatrix.compare import compare_runs, typical
-from extmatrix.results import read_run
+from extmatrix.records.results import read_run
+from extmatrix.reports.compare import compare_runs, typical
+from extmatrix.system import machine
 
 COMPARISONS = 10
 LAST_STORE = "  new_hidden[i] = tanh(updated) * gates.read;\n"

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
-from extmatrix.compare import with_baseline
-from extmatrix.report import earlier_runs, write_reports
+from extmatrix.reports.compare import with_baseline
+from extmatrix.reports.render import earlier_runs, write_reports
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from report import chromium, samples
+from reports.render import chromium, samples
 
 TARGET_SECONDS = 2
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"

@@ -16,6 +16,6 @@ def add_sessions(matrix: str | PathLike[str] = "matrix.yaml") -> None:
     The path is relative to the noxfile. Plain `nox` runs the default tier, and what follows `--`
     goes to `extmatrix run`.
     """
-    from extmatrix import sessions
+    from extmatrix import nox
 
-    sessions.add(matrix)
+    nox.add(matrix)

@@ -5,10 +5,10 @@ import shutil
 
 import yaml
 
-from extmatrix.config import load_matrix
-from extmatrix.coordinate import update_lock
-from extmatrix.lock import Locker, read_lock
-from extmatrix.store import Store
+from extmatrix.environments.lock import Locker, read_lock
+from extmatrix.environments.store import Store
+from extmatrix.matrix.config import load_matrix
+from extmatrix.run.coordinator import update_lock
 from support import FIXTURES, ROOT, extmatrix
 
 DEFAULTS = {"torch": "2.11", "python": "3.12", "compiler": "gcc-13", "arch": "9.0"}

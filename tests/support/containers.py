@@ -11,18 +11,18 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from extmatrix import backends
-from extmatrix.backends import Request, Settings
-from extmatrix.backends.docker import CELL_LABEL
-from extmatrix.config import load_matrix
-from extmatrix.images.engine import connect
-from extmatrix.lock import Locker, read_lock
-from extmatrix.logs import Log
+from extmatrix.environments import backends
+from extmatrix.environments.backends import Request, Settings
+from extmatrix.environments.backends.docker import CELL_LABEL
+from extmatrix.environments.images.engine import connect
+from extmatrix.environments.lock import Locker, read_lock
+from extmatrix.environments.packages.settings import ca_bundle
+from extmatrix.environments.store import Store
+from extmatrix.matrix.config import load_matrix
+from extmatrix.matrix.plan import Selection, select
 from extmatrix.model import Parts
-from extmatrix.packages.settings import ca_bundle
-from extmatrix.plan import Selection, select
-from extmatrix.process import Command
-from extmatrix.store import Store
+from extmatrix.system.logs import Log
+from extmatrix.system.process import Command
 from support import ROOT, require
 
 # Tells this test process's containers, and its children's, from those of one beside it.

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from extmatrix import __version__
-from extmatrix.errors import Exit, ExtmatrixError
+from extmatrix.model.errors import Exit, ExtmatrixError
 
 COMMANDS = (
     "init",

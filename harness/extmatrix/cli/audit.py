@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from extmatrix.errors import Exit, InputError
 from extmatrix.model import FLOATING_TORCH, first_error
+from extmatrix.model.errors import Exit, InputError
 
 if TYPE_CHECKING:
-    from extmatrix.audit import Target
+    from extmatrix.analysis.audit import Target
 
 
 def command(
@@ -34,7 +34,7 @@ def command(
     ] = None,
 ) -> None:
     """Show what a wheel or binary holds and needs, with no GPU."""
-    from extmatrix.audit import judge, read
+    from extmatrix.analysis.audit import judge, read
 
     audit = judge(target=_target(arch, torch, torch_dir), facts=read(files))
     if as_json:
@@ -53,7 +53,7 @@ def command(
 
 def _target(arch: str | None, torch: str | None, torch_dir: Path | None) -> "Target":
     from extmatrix import compat
-    from extmatrix.audit import Target, torch_target
+    from extmatrix.analysis.audit import Target, torch_target
 
     target = torch_target(torch_dir) if torch_dir else Target()
     if arch is not None:
@@ -75,8 +75,8 @@ def _target(arch: str | None, torch: str | None, torch_dir: Path | None) -> "Tar
 
 
 def _normalised(axis: str, text: str) -> str:
-    from extmatrix.config.axes import AXES
-    from extmatrix.config.problems import BadValueError
+    from extmatrix.matrix.config.axes import AXES
+    from extmatrix.matrix.config.problems import BadValueError
 
     try:
         return AXES[axis](text)

@@ -11,14 +11,14 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from extmatrix.bisect import Conclusion, Trial, read_ends, search
 from extmatrix.cli import options, trials
 from extmatrix.cli.findings import print_findings
-from extmatrix.config import this_platform
-from extmatrix.errors import CancelledError, Exit, InputError
-from extmatrix.files import write_atomically
+from extmatrix.matrix.config import this_platform
 from extmatrix.model import CellResult, PlannedCell
-from extmatrix.report.text import count as counted
+from extmatrix.model.errors import CancelledError, Exit, InputError
+from extmatrix.reports.render.text import count as counted
+from extmatrix.system.files import write_atomically
+from extmatrix.triage.bisect import Conclusion, Trial, read_ends, search
 
 _HELP = "A cell's id, or settings such as torch=2.11,cuda=13.0."
 
@@ -39,7 +39,7 @@ def command(
     """Find the axis that makes BAD fail, and its first bad value."""
     from extmatrix.cli import running
     from extmatrix.cli.progress import Progress
-    from extmatrix.coordinate.folder import new_folder
+    from extmatrix.run.coordinator.folder import new_folder
 
     running.require_linux()
     matrix, cells = trials.load(file, tier, glob, source)

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from extmatrix.backends import Settings
 from extmatrix.cli import options, running
-from extmatrix.coordinate import RunOptions
+from extmatrix.environments.backends import Settings
+from extmatrix.run.coordinator import RunOptions
 
 
 def command(

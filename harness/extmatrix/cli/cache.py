@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from extmatrix import pruning
 from extmatrix.cli import options, running
-from extmatrix.errors import InputError
-from extmatrix.store import Store
+from extmatrix.environments import pruning
+from extmatrix.environments.store import Store
+from extmatrix.model.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "": 86400}
 _BYTES = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from extmatrix.compare import LABELS, Comparison, compare_runs, parse_threshold
-from extmatrix.errors import Exit
-from extmatrix.report.folders import read_as_one
-from extmatrix.report.text import count, one_line, when
+from extmatrix.model.errors import Exit
+from extmatrix.reports.compare import LABELS, Comparison, compare_runs, parse_threshold
+from extmatrix.reports.render.folders import read_as_one
+from extmatrix.reports.render.text import count, one_line, when
 
 _SHOWN = 20
 _VERDICTS = {

@@ -9,8 +9,8 @@ from typing import Annotated, cast
 import typer
 
 from extmatrix.cli.findings import print_findings
-from extmatrix.errors import InputError
 from extmatrix.model import Finding, first_error
+from extmatrix.model.errors import InputError
 
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"BZh91AY")
 _BINARIES = (b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF-", b"MZ\x90\0")
@@ -43,7 +43,7 @@ def _diagnose(log: str) -> list[Finding]:
 
 
 def _read(file: BufferedReader, name: str) -> list[Finding]:
-    from extmatrix.diagnose import diagnose_stream
+    from extmatrix.analysis.diagnose import diagnose_stream
 
     # "No failure" would be a false answer for a file that is not text.
     head = file.peek(8) if hasattr(file, "peek") else b""

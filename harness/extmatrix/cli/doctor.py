@@ -10,10 +10,10 @@ import typer
 
 from extmatrix.cli.findings import print_findings
 from extmatrix.cli.options import JsonOption
-from extmatrix.doctor import Facts, gather, judge
-from extmatrix.errors import Exit
 from extmatrix.model import first_error
-from extmatrix.report.text import count, one_line
+from extmatrix.model.errors import Exit
+from extmatrix.reports.render.text import count, one_line
+from extmatrix.triage.doctor import Facts, gather, judge
 
 
 def command(

@@ -9,21 +9,21 @@ from typing import Annotated, Any
 
 import typer
 
-from extmatrix import export
-from extmatrix.backends import Settings
 from extmatrix.cli import options, running
-from extmatrix.coordinate import prepare, update_lock
-from extmatrix.coordinate.locking import existing_lock, stale
-from extmatrix.errors import Exit, InputError, MachineError
-from extmatrix.images import folder, render, supply
-from extmatrix.images.catalog import Catalog, Entry, catalog
-from extmatrix.images.context import reference
-from extmatrix.images.engine import connect
-from extmatrix.lock import Locker, StaleLockError
+from extmatrix.environments.backends import Settings
+from extmatrix.environments.images import folder, render, supply
+from extmatrix.environments.images.catalog import Catalog, Entry, catalog
+from extmatrix.environments.images.context import reference
+from extmatrix.environments.images.engine import connect
+from extmatrix.environments.lock import Locker, StaleLockError
+from extmatrix.environments.packages.index import platform_here
+from extmatrix.environments.store import Store, remove_tree
+from extmatrix.matrix.plan import Plan, Selection
 from extmatrix.model import Matrix, Status
-from extmatrix.packages.index import platform_here
-from extmatrix.plan import Plan, Selection
-from extmatrix.store import Store, remove_tree
+from extmatrix.model.errors import Exit, InputError, MachineError
+from extmatrix.run import export
+from extmatrix.run.coordinator import prepare, update_lock
+from extmatrix.run.coordinator.locking import existing_lock, stale
 
 
 def command(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from extmatrix.errors import InputError
+from extmatrix.model.errors import InputError
 
 
 class Server(StrEnum):
@@ -20,7 +20,7 @@ def command(
     ci: Annotated[Server | None, typer.Option(help="Also write a nightly workflow.")] = None,
 ) -> None:
     """Write a matrix.yaml and a noxfile for an existing project. Overwrites nothing."""
-    from extmatrix.scaffold import MATRIX, initialise
+    from extmatrix.adopt.init import MATRIX, initialise
 
     done = initialise(path, ci and ci.value)
     for verb, files in (("Wrote", done.written), ("Kept the existing", done.kept)):

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from extmatrix.cli import options, running
-from extmatrix.coordinate import check_lock, update_lock
-from extmatrix.coordinate.locking import EVERYTHING, existing_lock
-from extmatrix.errors import Exit
-from extmatrix.lock import Lock, Locker
-from extmatrix.store import Store
+from extmatrix.environments.lock import Lock, Locker
+from extmatrix.environments.store import Store
+from extmatrix.model.errors import Exit
+from extmatrix.run.coordinator import check_lock, update_lock
+from extmatrix.run.coordinator.locking import EVERYTHING, existing_lock
 
 
 def command(

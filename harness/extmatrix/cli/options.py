@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from extmatrix.config import load_matrix, with_source
+from extmatrix.matrix.config import load_matrix, with_source
+from extmatrix.matrix.plan import Plan, Selection, select
 from extmatrix.model import Matrix
-from extmatrix.plan import Plan, Selection, select
 
 DEFAULT_FILE = Path("matrix.yaml")
 

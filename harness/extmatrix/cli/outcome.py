@@ -8,11 +8,11 @@ from rich.text import Text
 
 from extmatrix.cli.findings import print_findings
 from extmatrix.cli.progress import STYLES
-from extmatrix.compare import duration, speedup, typical
 from extmatrix.model import CellResult, Status
-from extmatrix.report import Overview
-from extmatrix.report.groups import reason
-from extmatrix.report.text import one_line
+from extmatrix.reports.compare import duration, speedup, typical
+from extmatrix.reports.render import Overview
+from extmatrix.reports.render.groups import reason
+from extmatrix.reports.render.text import one_line
 
 _IN_FULL = 5  # cells of one cause; the report has the rest
 

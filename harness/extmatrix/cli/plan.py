@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from extmatrix.cli import options
-from extmatrix.errors import InputError
+from extmatrix.matrix.plan import Plan
 from extmatrix.model import Matrix, PlannedCell
-from extmatrix.plan import Plan
+from extmatrix.model.errors import InputError
 
 _COLOURS = {"ok": "green", "warn": "yellow", "rejected": "red", "excluded": "bright_black"}
 _DEFAULT_SHARDS = 4
@@ -66,7 +66,7 @@ def command(
         if found.kind == "path" and not (matrix.root / found.location).exists():
             print(f"warning: the path of {name}, {found.location}, does not exist", file=sys.stderr)
     if out:
-        from extmatrix.ci.roll import write_roll
+        from extmatrix.adopt.ci.roll import write_roll
 
         write_roll(out, plan)
     with options.no_collection():
@@ -96,7 +96,7 @@ def _for_ci(
     selection: list[str],
     backend: options.Backend | None,
 ) -> str:
-    from extmatrix.ci import github, gitlab, jobs
+    from extmatrix.adopt.ci import github, gitlab, jobs
 
     server = github if form is Format.GITHUB else gitlab
     labels = server.default_runners(plan.platform) | jobs.parse_runners(runners)

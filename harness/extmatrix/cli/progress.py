@@ -11,9 +11,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from extmatrix.coordinate import Observer
 from extmatrix.model import STEPS, CellInfo, CellResult, Status
-from extmatrix.report.text import one_line
+from extmatrix.reports.render.text import one_line
+from extmatrix.run.coordinator import Observer
 
 STYLES = {
     Status.PASSED: "green",

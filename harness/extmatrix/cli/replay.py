@@ -5,11 +5,11 @@ from pathlib import Path
 
 import typer
 
-from extmatrix import export
 from extmatrix.cli import running
-from extmatrix.coordinate import Observer
-from extmatrix.errors import ExtmatrixError
 from extmatrix.model import Run
+from extmatrix.model.errors import ExtmatrixError
+from extmatrix.run import export
+from extmatrix.run.coordinator import Observer
 
 _LOG_LINES = 60
 

@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from extmatrix.compare import parse_threshold, with_baseline
-from extmatrix.errors import InputError
-from extmatrix.report import Overview, earlier_runs, write_reports
-from extmatrix.report.folders import find_folders, gather, read_as_one, read_parts
-from extmatrix.report.merge import merge
-from extmatrix.report.text import one_line
-from extmatrix.results import run_exit, write_run
+from extmatrix.model.errors import InputError
+from extmatrix.records.results import run_exit, write_run
+from extmatrix.reports.compare import parse_threshold, with_baseline
+from extmatrix.reports.render import Overview, earlier_runs, write_reports
+from extmatrix.reports.render.folders import find_folders, gather, read_as_one, read_parts
+from extmatrix.reports.render.merge import merge
+from extmatrix.reports.render.text import one_line
 
 _SHOWN = 10
 

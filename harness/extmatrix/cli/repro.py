@@ -17,17 +17,17 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from extmatrix import repro
 from extmatrix.cli import options, trials
 from extmatrix.cli.findings import print_findings
-from extmatrix.config import this_platform
-from extmatrix.errors import Exit, InputError
-from extmatrix.files import decode, write_atomically
+from extmatrix.matrix.config import this_platform
 from extmatrix.model import Cell, CellResult, Finding, PlannedCell, Run, Status, first_error
-from extmatrix.report.text import one_line
+from extmatrix.model.errors import Exit, InputError
+from extmatrix.reports.render.text import one_line
+from extmatrix.system.files import decode, write_atomically
+from extmatrix.triage import repro
 
 if TYPE_CHECKING:
-    from extmatrix.coordinate import Observer
+    from extmatrix.run.coordinator import Observer
 
 _NOT_TEXT = (b"PK\x03\x04", b"\x1f\x8b", b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF-")
 _START = 1 << 16  # of a report, where the extension's name is looked for
@@ -87,8 +87,8 @@ def command(
         raise InputError("The report names no version, so there is no cell to build.", fix)
 
     from extmatrix.cli import running
-    from extmatrix.coordinate.folder import new_folder
-    from extmatrix.results import run_exit
+    from extmatrix.records.results import run_exit
+    from extmatrix.run.coordinator.folder import new_folder
 
     running.require_linux()
     out = out or new_folder()
@@ -117,7 +117,7 @@ def _opened(report: str) -> Iterator[BinaryIO]:
 
 
 def _read(report: str) -> tuple[repro.Reported, list[Finding], str]:
-    from extmatrix.diagnose import diagnose_stream
+    from extmatrix.analysis.diagnose import diagnose_stream
 
     with _opened(report) as file:
         start = file.read(_START)

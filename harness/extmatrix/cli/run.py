@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from extmatrix.backends import Settings
 from extmatrix.cli import options, running
-from extmatrix.compare import parse_threshold
-from extmatrix.coordinate import RunOptions
-from extmatrix.report.folders import read_as_one
+from extmatrix.environments.backends import Settings
+from extmatrix.reports.compare import parse_threshold
+from extmatrix.reports.render.folders import read_as_one
+from extmatrix.run.coordinator import RunOptions
 
 
 def command(

@@ -14,19 +14,19 @@ from typing import Annotated, NoReturn
 import typer
 from rich.console import Console
 
-from extmatrix import process
-from extmatrix.backends import Settings
 from extmatrix.cli import outcome
 from extmatrix.cli.options import DEFAULT_FILE, Backend
 from extmatrix.cli.progress import Progress
-from extmatrix.coordinate import Observer, RunOptions, run_plan
-from extmatrix.coordinate.folder import latest_folder, new_folder
-from extmatrix.errors import Exit, InputError, MachineError
+from extmatrix.environments.backends import Settings
+from extmatrix.environments.packages.index import platform_here
+from extmatrix.matrix.plan import Plan, judge
 from extmatrix.model import Matrix, Run, Status
-from extmatrix.packages.index import platform_here
-from extmatrix.plan import Plan, judge
-from extmatrix.report import earlier_runs, write_reports
-from extmatrix.results import RUN_FILE, read_run, run_exit, run_to_json, with_missing
+from extmatrix.model.errors import Exit, InputError, MachineError
+from extmatrix.records.results import RUN_FILE, read_run, run_exit, run_to_json, with_missing
+from extmatrix.reports.render import earlier_runs, write_reports
+from extmatrix.run.coordinator import Observer, RunOptions, run_plan
+from extmatrix.run.coordinator.folder import latest_folder, new_folder
+from extmatrix.system import process
 
 
 class Engine(StrEnum):

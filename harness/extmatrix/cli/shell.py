@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from extmatrix.backends import Settings
 from extmatrix.cli import options, running
-from extmatrix.coordinate import prepare
-from extmatrix.errors import InputError, MachineError
-from extmatrix.execute import shell
-from extmatrix.store import Store
+from extmatrix.environments.backends import Settings
+from extmatrix.environments.store import Store
+from extmatrix.model.errors import InputError, MachineError
+from extmatrix.run.coordinator import prepare
+from extmatrix.run.jobs import shell
 
 
 def command(

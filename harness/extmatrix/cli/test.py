@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
-from extmatrix.backends import Settings
 from extmatrix.cli import options, running
-from extmatrix.compare import parse_threshold
-from extmatrix.coordinate import RunOptions, test_folder
-from extmatrix.coordinate.folder import new_folder
-from extmatrix.errors import InputError
+from extmatrix.environments.backends import Settings
+from extmatrix.matrix.plan import parse_shard
 from extmatrix.model import CellInfo, Run
-from extmatrix.plan import parse_shard
-from extmatrix.report.folders import read_as_one
-from extmatrix.results import read_run
+from extmatrix.model.errors import InputError
+from extmatrix.records.results import read_run
+from extmatrix.reports.compare import parse_threshold
+from extmatrix.reports.render.folders import read_as_one
+from extmatrix.run.coordinator import RunOptions, test_folder
+from extmatrix.run.coordinator.folder import new_folder
 
 
 def command(

@@ -13,13 +13,13 @@ import typer
 from extmatrix import compat
 from extmatrix.cli import options
 from extmatrix.cli.options import Backend
-from extmatrix.config import make_cell, this_platform, with_source
-from extmatrix.config.problems import suggest
-from extmatrix.errors import InputError
+from extmatrix.matrix.config import make_cell, this_platform, with_source
+from extmatrix.matrix.config.problems import suggest
 from extmatrix.model import ArchList, Cell, Extension, Matrix, PlannedCell, Run, Source
+from extmatrix.model.errors import InputError
 
 if TYPE_CHECKING:
-    from extmatrix.coordinate import Observer
+    from extmatrix.run.coordinator import Observer
 
 
 BackendOption = Annotated[Backend, typer.Option(help="Where environments come from.")]
@@ -92,12 +92,12 @@ def run_cell(
     timing: bool = False,
 ) -> Run:
     """Run it, rejected or not, on a scratch lock. `again` is the command that does so again."""
-    from extmatrix import machine
-    from extmatrix.backends import Settings
-    from extmatrix.coordinate import RunOptions, run_plan
-    from extmatrix.plan import Plan
-    from extmatrix.report import write_reports
-    from extmatrix.results import write_run
+    from extmatrix.environments.backends import Settings
+    from extmatrix.matrix.plan import Plan
+    from extmatrix.records.results import write_run
+    from extmatrix.reports.render import write_reports
+    from extmatrix.run.coordinator import RunOptions, run_plan
+    from extmatrix.system import machine
 
     force, archs = planned.verdict == "rejected", ArchList.parse(planned.cell.arch)
     # Forcing also hands over a GPU that does not fit, which would add a failure of our own.

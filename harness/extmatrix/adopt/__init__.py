@@ -1,0 +1,1 @@
+"""What a project needs to start using extmatrix: its first matrix, and its CI files."""

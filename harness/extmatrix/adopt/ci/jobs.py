@@ -1,0 +1,79 @@
+"""A plan as build jobs and test jobs, whichever server runs them."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from extmatrix.matrix.plan import shards
+from extmatrix.model import Arch, PlannedCell
+from extmatrix.model.errors import InputError
+
+Labels = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # also names its result folder
+    labels: Labels  # all of which its runner must have
+    arguments: str  # for `extmatrix build` or `extmatrix test DIR`, quoted for a shell
+    cells: int
+    build: str = ""  # the job whose folder a test job takes
+
+
+@dataclass(frozen=True)
+class Jobs:
+    builds: tuple[Job, ...]
+    tests: tuple[Job, ...]
+    cpu: Labels
+    selection: str  # the arguments that select every cell of these jobs
+
+
+def parse_runners(specs: Sequence[str]) -> dict[str, Labels]:
+    """Read `cpu=big`, `gpu=self-hosted,gpu` or `8.0=a100`."""
+    runners = {}
+    for spec in specs:
+        kind, _, listed = (part.strip() for part in spec.partition("="))
+        labels = tuple(filter(None, map(str.strip, listed.split(","))))
+        try:
+            kind = kind.lower() if kind.lower() in ("cpu", "gpu") else str(Arch.parse(kind))
+        except ValueError:
+            labels = ()
+        if not labels:
+            fix = "Write KIND=LABEL,LABEL, where KIND is cpu, gpu or a capability such as 8.0."
+            raise InputError(f"--runner {spec} names no runner.", fix)
+        runners[kind] = labels
+    return runners
+
+
+def split(
+    cells: Sequence[PlannedCell],
+    count: int,
+    runners: Mapping[str, Labels],
+    selection: Sequence[str],
+    common: Sequence[str] = (),
+) -> Jobs:
+    """A build job for each shard that has cells, and a test job for each GPU that it asks for."""
+    if all(planned.verdict == "rejected" for planned in cells):
+        raise InputError("No cell of this selection can run.", "See `extmatrix plan`.")
+    shard_of = shards.assign(list(cells), count)
+    members: dict[int, list[PlannedCell]] = {}
+    for planned in cells:
+        members.setdefault(shard_of[planned.cell.build_id] + 1, []).append(planned)
+    builds, tests = [], []
+    for index, share in sorted(members.items()):
+        arguments = shlex.join([*selection, "--shard", f"{index}/{count}", *common])
+        builds.append(Job(f"build-{index}", runners["cpu"], arguments, len(share)))
+        wanted = [planned.cell.info.runner for planned in share if planned.verdict != "rejected"]
+        for gpu in sorted(set(wanted)):
+            name, labels = _runner(gpu, runners)
+            arguments = shlex.join(["--gpu", gpu, "--require-gpu", *common])
+            job = Job(f"test-{index}-{name}", labels, arguments, wanted.count(gpu), builds[-1].name)
+            tests.append(job)
+    return Jobs(tuple(builds), tuple(tests), runners["cpu"], shlex.join(selection))
+
+
+def _runner(gpu: str, runners: Mapping[str, Labels]) -> tuple[str, Labels]:
+    if kind := {"none": "cpu", "any": "gpu"}.get(gpu):
+        return kind, runners[kind]
+    label = f"sm{gpu.replace('.', '')}"
+    return label, runners.get(gpu, (*runners["gpu"], label))

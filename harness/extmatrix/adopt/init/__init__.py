@@ -1,0 +1,91 @@
+"""A project's first matrix file, noxfile and workflow."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from extmatrix.adopt.ci import origin, workflows
+from extmatrix.adopt.init import matrix_file
+from extmatrix.adopt.init.choice import choose
+from extmatrix.adopt.init.traits import read_traits
+from extmatrix.matrix.config import load_matrix, this_platform
+from extmatrix.model.errors import InputError
+from extmatrix.system import machine
+from extmatrix.system.files import decode
+
+MATRIX = "matrix.yaml"
+NOXFILE = """\
+import extmatrix
+
+# A session for each cell of matrix.yaml. Plain `nox` runs the default tier.
+extmatrix.add_sessions()
+"""
+SHARDS = 4
+
+
+@dataclass(frozen=True)
+class Scaffold:
+    written: tuple[Path, ...]
+    kept: tuple[Path, ...]
+    notes: tuple[str, ...]  # what is left for the user to do
+
+
+def _create(path: Path, text: str) -> bool:
+    """False if anything has that name, even a broken link."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"{path} cannot be made: a file is in its way.") from error
+    try:
+        file = path.open("x", encoding="utf-8", errors="backslashreplace", newline="\n")
+    except FileExistsError:
+        return False
+    try:
+        with file:
+            file.write(text)
+    except OSError:
+        path.unlink()  # half a file would be kept for good
+        raise
+    return True
+
+
+def _workflow(project: Path, server: str) -> tuple[Path, str, list[str]]:
+    here, matrix = project.resolve(), project / MATRIX
+    root = next((up for up in (here, *here.parents) if (up / ".git").exists()), here)
+    platform = load_matrix(matrix).platforms[0] if matrix.exists() else this_platform()
+    source = origin.pip_source(origin.installed_from(), root)
+    relative = (here / MATRIX).relative_to(root).as_posix()
+    file = workflows.FILES[server]
+    notes = [
+        "Run `extmatrix lock` and commit matrix.lock, so that every job has the same packages."
+    ]
+    if not source:
+        notes.append(
+            f"Set EXTMATRIX_SOURCE in {file} to a git+URL@COMMIT of extmatrix: "
+            "this copy came from nowhere that a runner can reach."
+        )
+    if server == "gitlab":
+        notes.append(f"Add `include: {file}` to .gitlab-ci.yml, and a pipeline schedule.")
+    text = workflows.render(server, relative, source, SHARDS, platform)
+    return (project if root == here else root) / file, text, notes
+
+
+def initialise(project: Path, server: str | None = None) -> Scaffold:
+    """Write those of the files that are not there. All are worked out before any is written."""
+    if not project.is_dir():
+        problem = "is not a folder" if project.exists() else "does not exist"
+        raise InputError(f"{project} {problem}.", "Name the folder that holds the extension.")
+    matrix, noxfile = project / MATRIX, project / "noxfile.py"
+    files = {matrix: "", noxfile: NOXFILE}
+    if not os.path.lexists(matrix):
+        traits = read_traits(project)
+        choice = choose(traits, this_platform(), tuple(gpu.arch for gpu in machine.gpus()))
+        files[matrix] = matrix_file.render(traits, choice)
+    notes = []
+    if noxfile.is_file() and "add_sessions" not in decode(noxfile.read_bytes()):
+        notes.append(f"Add `import extmatrix` and `extmatrix.add_sessions()` to {noxfile}.")
+    if server:
+        path, files[path], more = _workflow(project, server)
+        notes += [] if path.exists() else more
+    written = [path for path, text in files.items() if text and _create(path, text)]
+    return Scaffold(tuple(written), tuple(p for p in files if p not in written), tuple(notes))

@@ -1,0 +1,92 @@
+"""The first cells for a project: the usual one, or the nearest that its own limits allow."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
+
+from packaging.specifiers import SpecifierSet
+
+from extmatrix import compat
+from extmatrix.adopt.init.traits import Traits
+from extmatrix.matrix.plan import judge
+from extmatrix.model import Arch, ArchList, Cell, Extension, Source
+from extmatrix.model.errors import InputError
+
+USUAL_TORCH = "2.11"
+OLDEST_NIGHTLY = "2.6"
+USUAL_ARCHS = "8.0;9.0+PTX"
+_OLDEST_TOOLKIT = compat.minor(compat.CONDA_CUDA[0])
+_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9", "3.15")
+_COMPILERS = ("gcc-13", "gcc-12", "gcc-11")
+
+
+@dataclass(frozen=True)
+class Choice:
+    first: Cell
+    nightly: tuple[str, ...]  # other torch versions, each on the CUDA of its own wheel
+
+
+def _torch_limit(traits: Traits, python: str) -> SpecifierSet:
+    cell = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
+    cell |= {"python_version": python, "python_full_version": f"{python}.99"}
+    limit = SpecifierSet()
+    for requirement in traits.torch:
+        with suppress(ValueError):  # a marker that compares what cannot be compared
+            if not requirement.marker or requirement.marker.evaluate(cell):
+                limit &= requirement.specifier
+    return limit
+
+
+def _versions(traits: Traits, python: str, standard: int | None) -> Iterator[str]:
+    """The allowed releases, nearest the usual one first. A patch is named only if it must be."""
+    limit, usual = _torch_limit(traits, python), compat.TORCH_VERSIONS.index(USUAL_TORCH)
+    for _, release in sorted(enumerate(compat.RELEASES), key=lambda pair: abs(pair[0] - usual)):
+        patches = [f"{release.version}.{n}" for n in range(release.last_patch, -1, -1)]
+        allowed = [patch for patch in patches if patch in limit]
+        if allowed and (standard or 99) >= compat.cxx_standard(release.version):
+            yield release.version if allowed[0] == patches[0] else allowed[0]
+
+
+def _fitting(traits: Traits, platform: str, arch: str, standard: int | None) -> Iterator[Cell]:
+    """The cells that the planner has nothing against, and that need no index but PyPI."""
+    extension = Extension(traits.name, Source("path", "."), kernels=traits.kernels)
+    extension = replace(extension, route="cmake") if traits.route == "cmake" else extension
+    for python in _PYTHONS:
+        if any(f"{python}.{patch}" in traits.python for patch in range(30)):
+            for torch, compiler in product(_versions(traits, python, standard), _COMPILERS):
+                cuda = "auto" if traits.cuda else "none"
+                planned = judge(Cell("", extension, python, torch, cuda, compiler, arch), platform)
+                cell = planned.cell
+                packaged = not traits.cuda or compat.minor(cell.cuda) >= _OLDEST_TOOLKIT
+                if planned.verdict == "ok" and cell.torch_on_pypi and packaged:
+                    yield cell
+
+
+def choose(traits: Traits, platform: str, gpus: tuple[Arch, ...] = ()) -> Choice:
+    """`gpus` are this machine's, which the first cell should be able to run on."""
+    own, named = traits.scripts.own_archs()
+    usual = ArchList.parse(USUAL_ARCHS)
+    unserved = tuple(gpu for gpu in gpus if not compat.route(usual, gpu))
+    wanted = ArchList(named) if own else replace(usual, cubins=(*usual.cubins, *unserved))
+    fallback = "project" if own else USUAL_ARCHS
+    standard = traits.scripts.standard()
+    # What was read from a script may stand under an `if`, so it gives way if nothing fits.
+    for arch, cxx in product((str(wanted) or fallback, fallback), (standard and standard[0], None)):
+        if found := list(_fitting(traits, platform, arch, cxx)):
+            first = found[0]
+            alike = sorted((c.torch for c in found if _same_tools(c, first)), key=compat.numbers)
+            floor = min(compat.minor(OLDEST_NIGHTLY), compat.minor(first.torch))
+            recent = [torch for torch in alike if compat.minor(torch) >= floor]
+            ends = (torch for torch in (recent[0], recent[-1]) if torch != first.torch)
+            return Choice(replace(first, arch="project") if own else first, tuple(ends))
+    limits = ", ".join([*map(str, traits.torch), f"Python {traits.python or 'of any version'}"])
+    raise InputError(
+        f"No torch that extmatrix can set up by itself meets the project's limits: {limits}.",
+        "Write matrix.yaml by hand. CUDA 11 needs a row with an `image`, and a torch newer "
+        f"than {compat.TORCH_VERSIONS[-1]} only needs to be named.",
+    )
+
+
+def _same_tools(one: Cell, other: Cell) -> bool:
+    return (one.python, one.compiler) == (other.python, other.compiler)

@@ -1,0 +1,1 @@
+"""What a binary or a log shows, judged without running anything."""

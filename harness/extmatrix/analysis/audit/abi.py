@@ -1,0 +1,128 @@
+"""What a binary's symbols say of torch, libstdc++ and glibc."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from extmatrix import compat
+from extmatrix.analysis import symbols
+from extmatrix.analysis.audit.facts import Binary, Facts
+from extmatrix.analysis.audit.installed import Installed
+from extmatrix.analysis.audit.loading import is_platform_library
+from extmatrix.model import Finding
+
+_SHIM = ("aoti_torch_", "torch_")
+_TORCH_HINT = re.compile(r"3c10|4c10d|2at|5torch|6caffe2|TH")  # spares demangling the rest
+_OLD_STRING = ("_ZNSs", "_ZNKSs")
+_LEGACY_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+
+
+@dataclass(frozen=True)
+class TorchUse:
+    """The torch symbols that one binary needs from outside its wheel, mangled and sorted."""
+
+    binary: Binary
+    shims: tuple[str, ...]  # the stable C interface
+    unstable: tuple[str, ...]
+    missing: tuple[str, ...] | None = None  # None if there is no torch to look in
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.unstable + self.shims
+
+    def against(self, torch: Installed) -> "TorchUse":
+        return replace(self, missing=tuple(name for name in self.names if name in torch.missing))
+
+    @property
+    def stable_abi(self) -> bool | None:
+        return not self.unstable if self.names else None
+
+    @property
+    def cxx11_abi(self) -> bool | None:
+        """A torch symbol decides; failing that, the std::string that it takes from libstdc++."""
+        if (shown := self.shown_abi) is not None:
+            return shown
+        if any("__cxx11" in name for name in self.binary.undefined):
+            return True
+        return (
+            False if any(name.startswith(_OLD_STRING) for name in self.binary.undefined) else None
+        )
+
+    @property
+    def shown_abi(self) -> bool | None:
+        shown = map(symbols.string_abi, self.unstable)
+        return next((abi for abi in shown if abi is not None), None)
+
+
+def torch_use(binary: Binary, facts: Facts) -> TorchUse:
+    outside = binary.undefined
+    for sibling in facts.binaries:
+        outside -= sibling.defined
+    shims = sorted(name for name in outside if name.startswith(_SHIM))
+    unstable = sorted(
+        name
+        for name in outside.difference(shims)
+        if _TORCH_HINT.search(name) and symbols.is_torch_symbol(name)
+    )
+    return TorchUse(binary, tuple(shims), tuple(unstable))
+
+
+def missing_symbols(use: TorchUse, facts: Facts, torch: Installed) -> Iterator[Finding]:
+    """One finding for the binary, led by the symbol that explains the most."""
+    if not use.missing:
+        return
+    torch_abi = any("__cxx11" in name and name.startswith("_ZN3c10") for name in torch.exports)
+    suspects = sorted(use.missing, key=lambda name: symbols.string_abi(name) in (None, torch_abi))
+    explained = [_explain(name, torch_abi, torch) for name in suspects[:8]]
+    finding = next((f for f in explained if f.cause == "cxx11-abi-mismatch"), explained[0])
+    message = finding.message.replace("The binary", use.binary.path, 1)
+    if len(use.missing) > 1:
+        message += f" In all, {len(use.missing)} torch symbols are missing."
+    own = {name for binary in facts.binaries for name in (binary.name, binary.soname)}
+    others = [n for n in use.binary.needed if n not in own and not is_platform_library(n)]
+    if others and finding.cause == "torch-abi-mismatch":
+        # Device plug-ins and other extensions define symbols in torch's namespaces too.
+        message += f" {others[0]}, which was not read, might define it."
+        finding = replace(finding, severity="warning")
+    yield replace(finding, message=message)
+
+
+def _explain(name: str, torch_abi: bool, torch: Installed) -> Finding:
+    if not name.startswith(_SHIM):
+        return symbols.missing_symbol(name, torch_cxx11_abi=torch_abi, exported=torch.exports)
+    message = f"The binary needs {name}, a stable-ABI function that this torch does not export."
+    fix = "Use a torch at least as new as its TORCH_TARGET_VERSION, or lower that and rebuild."
+    return Finding("torch-abi-mismatch", "error", message, fix, evidence=name)
+
+
+def abi_by_table(use: TorchUse, torch: str, build: str, platform: str) -> Iterator[Finding]:
+    """With no torch to read, only a warning: one built from source may differ from the table."""
+    ours, theirs = use.shown_abi, compat.cxx11_abi(torch, build, platform)
+    if ours is not None and ours != theirs:
+        message = (
+            f"{use.binary.path} was compiled with _GLIBCXX_USE_CXX11_ABI={ours:d}, but the "
+            f"official torch {torch}+{build} with {theirs:d}."
+        )
+        yield Finding("cxx11-abi-mismatch", "warning", message, "Rebuild it against that torch.")
+
+
+def floor(binaries: Iterable[Binary], library: str) -> str | None:
+    """The newest version of `GLIBC`, `GLIBCXX` or `CXXABI` that any of the binaries needs."""
+    versions = {version for binary in binaries for version in binary.symbol_versions}
+    if "GLIBC_ABI_DT_RELR" in versions:
+        versions.add("GLIBC_2.36")
+    found = (re.fullmatch(rf"{library}_(\d{{1,4}}(\.\d{{1,4}})+)", name) for name in versions)
+    return max((match[1] for match in found if match), key=compat.numbers, default=None)
+
+
+def false_tag(facts: Facts) -> Iterator[Finding]:
+    needed = floor(facts.binaries, "GLIBC")
+    for tag in facts.platforms:
+        match = re.match(r"manylinux_(\d{1,4})_(\d{1,4})_", tag)
+        claimed = _LEGACY_MANYLINUX.get(tag.partition("_")[0])
+        claimed = (int(match[1]), int(match[2])) if match else claimed
+        if needed and claimed and compat.minor(needed) > claimed:
+            message = f"The wheel is tagged {tag}, but needs glibc {needed}."
+            fix = "Build it in that manylinux image, or give it a newer tag."
+            yield Finding("glibc-too-old", "warning", message, fix)
+            return

@@ -1,0 +1,115 @@
+"""What a log says of its versions and flags, and what follows from that."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from extmatrix import compat
+from extmatrix.analysis.diagnose.rulebook import rulebook
+from extmatrix.analysis.diagnose.scan import Hit
+from extmatrix.model import Arch
+
+_VERSION = re.compile(r"\d{1,3}\.\d{1,3}(?:[.+a-z][\w.+]{0,40})?", re.ASCII)
+
+
+def of_log(hits: Iterable[Hit], known: Mapping[str, str]) -> dict[str, str]:
+    seen: dict[str, list[str]] = defaultdict(list)
+    for hit in sorted((hit for hit in hits if hit.kind == "fact"), key=lambda hit: hit.pattern):
+        seen[hit.name].append(hit.groups.get("", "")[:200])
+    facts = {name: values[0] for name, values in seen.items()}
+    _spell_out(facts)
+    facts |= {name: value for name, value in known.items() if value not in ("", "auto", "none")}
+    for name in ("torch", "cuda", "torch_cuda"):
+        if not _VERSION.fullmatch(facts.get(name, "")):
+            facts.pop(name, None)
+    if build := re.search(r"\+(cu\d{3})", facts.get("torch", "")):
+        facts["torch_cuda"] = compat.cuda_of_build(build[1])
+
+    # The last -std on a command wins, but the lowest is the one that somebody hard-coded.
+    if standards := [int(value) for value in seen["standard_flag"]]:
+        lowest = min(standards, key=lambda year: (year < 90, year))
+        facts["lower_standard"] = f"-std=c++{lowest:02}"
+    if archs := [arch for value in seen["target"] if (arch := _arch(value))]:
+        facts["oldest_arch"] = str(min(archs))
+        if min(archs) < Arch(8, 0):
+            facts["pre_ampere"] = ""
+    if other := _other_toolkit(facts.get("nvcc", ""), seen["toolkit_folder"]):
+        facts["other_toolkit"] = other
+    return facts
+
+
+def of_hit(hit: Hit, log: Mapping[str, str]) -> dict[str, str]:
+    """The log's facts, the hit's own groups, and what the tables add to them."""
+    book = rulebook()
+    facts = {**log, **hit.groups}
+    cuda = facts.get("cuda", "")
+    if _VERSION.fullmatch(cuda) and (limit := compat.max_compiler(cuda, "gcc")):
+        facts.setdefault("max_gcc", str(limit))
+    if arch := _arch(facts.get("what", "")):
+        facts |= _toolkits_for(arch, log, hit.evidence)
+    if advice := _by_start(book.replacements, facts.get("name", "")):
+        facts["replacement"] = advice
+    if package := _by_start(book.header_packages, facts.get("header", "").lower()):
+        facts["header_package"] = package
+    return facts
+
+
+def torch_cxx11_abi(facts: Mapping[str, str]) -> bool | None:
+    """The ABI of the torch in the log, where its version settles that."""
+    if "torch" not in facts:
+        return None
+    # Source builds, NGC and conda-forge had the new ABI long before the official wheels.
+    return True if compat.cxx11_abi(facts["torch"], "") else None
+
+
+def _spell_out(facts: dict[str, str]) -> None:
+    if facts.get("torch_cuda", "").isdecimal():
+        facts["torch_cuda"] = compat.cuda_of_build(f"cu{facts['torch_cuda']}")
+    if facts.get("python", "").isdecimal():
+        facts["python"] = f"3.{facts['python'][1:]}"
+    if "compiler" in facts:
+        facts["compiler"] = facts["compiler"].replace("c++/", "gcc-").replace("GNU ", "gcc-")
+    if "old_driver" in facts:
+        number = int(facts["old_driver"])
+        facts["old_driver"] = f"{number // 1000}.{number % 1000 // 10}"
+
+
+def _other_toolkit(nvcc: str, folders: list[str]) -> str | None:
+    """A toolkit in the log that the nvcc which ran is not part of, and is not newer than."""
+    if not nvcc or nvcc.startswith(("/usr/local/cuda/", "/opt/cuda/")):
+        return None
+    newest = max(folders, key=compat.numbers, default=None)
+    if newest is None or nvcc in ("/usr/bin/nvcc", "/bin/nvcc", "/usr/lib/cuda/bin/nvcc"):
+        return newest
+    own = re.search(r"cuda-(\d{1,2}\.\d)", nvcc)
+    return newest if own and compat.numbers(own[1]) < compat.numbers(newest) else None
+
+
+def _toolkits_for(arch: Arch, log: Mapping[str, str], evidence: str) -> dict[str, str]:
+    """Whether an arch that nvcc refuses is too old for it (`dropped`) or too new."""
+    if arch < Arch(3, 5):
+        return {"dropped": ""}
+    span = compat.nvcc_span(arch)
+    if span is None:
+        return {}
+    if span.last and arch < Arch(7, 5):
+        if arch >= Arch(6, 0) and "other_toolkit" in log:
+            dropped = False  # the version in the log is then the other toolkit's
+        elif "cuda" in log:
+            dropped = compat.minor(log["cuda"]) > compat.minor(span.last)
+        else:  # CUDA 13, which dropped these, words its refusal differently
+            dropped = arch < Arch(5, 0) or "is not defined" not in evidence
+        if dropped:
+            return {"dropped": "", "last_cuda": span.last}
+    return {"first_cuda": span.first} if span.first else {}
+
+
+def _arch(text: str) -> Arch | None:
+    try:
+        return Arch.parse(text)
+    except ValueError:
+        return None
+
+
+def _by_start(table: Mapping[str, str], name: str) -> str | None:
+    return next((value for start, value in table.items() if name.startswith(start)), None)

@@ -1,6 +1,0 @@
-"""From a good cell and a bad one to the axis that matters, and its first bad value."""
-
-from extmatrix.bisect.ends import read_ends
-from extmatrix.bisect.search import Conclusion, Trial, search
-
-__all__ = ["Conclusion", "Trial", "read_ends", "search"]

@@ -1,7 +1,0 @@
-"""matrix.yaml, read as people type it and turned into cells."""
-
-from extmatrix.config.cells import make_cell
-from extmatrix.config.load import load_matrix, this_platform
-from extmatrix.config.sources import with_source
-
-__all__ = ["load_matrix", "make_cell", "this_platform", "with_source"]

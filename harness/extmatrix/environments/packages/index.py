@@ -1,0 +1,163 @@
+"""Looking up and downloading single files in a Python package index."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag, compatible_tags, cpython_tags
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from extmatrix.environments.packages import settings
+from extmatrix.environments.packages.failures import ATTEMPTS
+from extmatrix.model import Package
+from extmatrix.model.errors import MachineError
+from extmatrix.system.logs import scrub
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage, PyPISimple
+
+MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
+
+
+def platform_here() -> str:
+    return "linux-aarch64" if os.uname().machine == "aarch64" else "linux-64"
+
+
+def any_glibc(file: str) -> str:
+    """A wheel's name without its glibc floor."""
+    return re.sub(r"manylinux(_\d+_\d+|\d+)", "linux", file)
+
+
+def wheel_ranks(python: str, platform: str) -> dict[Tag, int]:
+    """The tags that a cell can install, the best ranked 0."""
+    major, minor = map(int, python.rstrip("t").split("."))
+    names = [f"manylinux_2_{glibc}" for glibc in range(28, 4, -1)]
+    names += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
+    platforms = [f"{name}_{MACHINES[platform]}" for name in names]
+    abi = f"cp{python.replace('.', '')}"
+    tags = [
+        *cpython_tags((major, minor), [abi], platforms),
+        *compatible_tags((major, minor), abi.rstrip("t"), platforms),
+    ]
+    return {tag: rank for rank, tag in enumerate(tags)}
+
+
+def rank(file: str, ranks: dict[Tag, int]) -> int | None:
+    try:
+        tags = parse_wheel_filename(file)[3]
+    except InvalidWheelFilename:
+        return None
+    return min((ranks[tag] for tag in tags if tag in ranks), default=None)
+
+
+@contextmanager
+def _client(url: str, name: str) -> "Iterator[PyPISimple]":
+    import pypi_simple
+    import requests
+    from requests.adapters import HTTPAdapter, Retry
+
+    with requests.Session() as session:
+        session.verify = settings.ca_bundle() or True
+        retry = Retry(4, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry))
+        try:
+            yield pypi_simple.PyPISimple(url, session=session)
+        except (
+            requests.RequestException,
+            pypi_simple.DigestMismatchError,
+            pypi_simple.UnsupportedContentTypeError,
+        ) as error:
+            raise MachineError(
+                scrub(f"Could not fetch {name}: {error}"),
+                "Check the network, proxy and mirror settings, then run again.",
+                "download-failed",
+            ) from None
+
+
+def _listing(name: str, origin: str) -> "Iterator[tuple[str, DistributionPackage]]":
+    from pypi_simple import NoSuchProjectError
+
+    extra = [url for url in settings.extra_indexes() if url.startswith("http")]
+    for url in [settings.torch_index(origin)] if origin else [settings.index(), *extra]:
+        with _client(url, name) as client:
+            try:
+                page = client.get_project_page(name, timeout=120)
+            except NoSuchProjectError:
+                continue
+        yield from ((url, file) for file in page.packages)
+
+
+def newest(requirement: Requirement, ranks: dict[Tag, int] | None, origin: str = "") -> Package:
+    """The newest wheel that fits `ranks`, or with none, the newest sdist."""
+    name = canonicalize_name(requirement.name)
+    found: dict[tuple[Version, int], Package] = {}
+    exact = any(s.operator == "==" and "*" not in s.version for s in requirement.specifier)
+    for _, file in _listing(name, origin):
+        order = rank(file.filename, ranks) if ranks else 0 if file.package_type == "sdist" else None
+        try:
+            version = Version(file.version or "")
+        except InvalidVersion:
+            continue
+        # A local version, such as +cpu on an extra index, is not the build that PyPI has.
+        foreign = version.local and not origin and "+" not in str(requirement.specifier)
+        if order is not None and not foreign and (exact or not file.is_yanked):
+            digest, size = file.digests.get("sha256", ""), file.size or 0
+            package = Package(
+                "wheel" if ranks else "sdist",
+                name,
+                str(version),
+                file.filename,
+                digest,
+                size,
+                origin,
+            )
+            found.setdefault((version, -order), package)
+    early = True if origin.startswith(("nightly/", "test/")) else None
+    allowed = set(requirement.specifier.filter({key[0] for key in found}, prereleases=early))
+    if not allowed:
+        where = f"PyTorch's index ({origin})" if origin else "The package index"
+        what = "wheel for this Python and platform" if ranks else "sdist"
+        raise MachineError(
+            f"{where} has no {what} of {requirement}.",
+            "Check the name and version, or use a mirror that has it.",
+            "unresolvable",
+        )
+    return found[max(key for key in found if key[0] in allowed)]
+
+
+def _with_login(file_url: str, index_url: str) -> str:
+    """The index's credentials are for its files too, if they lie on the same server."""
+    file, index = urlsplit(file_url), urlsplit(index_url)
+    same = (file.scheme, file.hostname, file.port) == (index.scheme, index.hostname, index.port)
+    return file._replace(netloc=index.netloc).geturl() if same else file_url
+
+
+def download(package: Package, folder: Path) -> Path:
+    """Fetch a pinned file, and check its hash if the pin has one."""
+    for url, file in _listing(package.name, package.origin):
+        if file.filename == package.file:
+            target = folder / Path(package.file).name
+            pinned = replace(
+                file, url=_with_login(file.url, url), digests={"sha256": package.sha256}
+            )
+            for left in reversed(range(ATTEMPTS)):  # requests does not retry a body that breaks off
+                try:
+                    with _client(url, package.file) as client:
+                        client.download_package(pinned, target, bool(package.sha256), timeout=120)
+                    return target
+                except MachineError:
+                    if not left:
+                        raise
+    raise MachineError(
+        f"The package index no longer has {package.file}.",
+        "Use a mirror that has it, or run `extmatrix lock --upgrade`.",
+        "download-failed",
+    )

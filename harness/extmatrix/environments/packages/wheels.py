@@ -1,0 +1,120 @@
+"""Resolving and installing wheels with uv."""
+
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+
+from extmatrix.environments.packages import index, settings
+from extmatrix.environments.packages.failures import Say, run_tool
+from extmatrix.environments.store import Store
+from extmatrix.model import Package, Part
+from extmatrix.system.files import sha256_file
+from extmatrix.system.process import Command
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the wheels are for."""
+
+    python: str
+    platform: str
+    origin: str = ""  # the folder of PyTorch's index that holds this torch, if PyPI does not
+    interpreter: str = sys.executable  # uv tells a free-threaded ABI only from an interpreter
+
+
+def _uv(store: Store, target: Target, scratch: Path, *arguments: str | Path) -> Command:
+    # URLs go by the environment, where other users of the machine cannot read their tokens.
+    urls = [settings.index(), *settings.extra_indexes()]
+    urls += [settings.torch_index(target.origin)] if target.origin else []
+    return settings.uv(
+        "pip",
+        *arguments,
+        *("--python", target.interpreter, "--python-version", target.python.rstrip("t")),
+        *("--python-platform", f"{index.MACHINES[target.platform]}-manylinux_2_28"),
+        *("--only-binary", ":all:", "--index-strategy", "unsafe-best-match"),
+        cwd=scratch,
+        UV_CACHE_DIR=str(store.downloads / "uv"),
+        UV_INDEX=" ".join(urls[:-1]),
+        UV_DEFAULT_INDEX=urls[-1],  # uv asks this one last
+    )
+
+
+def resolve(
+    store: Store,
+    target: Target,
+    requirements: Sequence[str],
+    prefer: Iterable[Package] = (),
+    exclude: Iterable[str] = (),
+) -> Part:
+    """Pin one wheel for each package, keeping the versions in `prefer` where they still fit."""
+    with store.scratch() as scratch, store.downloading():
+        (scratch / "in").write_text("\n".join(requirements))
+        (scratch / "excluded").write_text("\n".join(exclude))
+        # torch's cap on setuptools is for its own use; a project that asks for more builds with it.
+        overrides = [each for each in requirements if re.match(r"setuptools[<>=~!]", each)]
+        (scratch / "overrides").write_text("\n".join(overrides))
+        preferred = {p.name: p.version for p in prefer if p.kind == "wheel"}
+        (scratch / "pins.txt").write_text("".join(f"{n}=={v}\n" for n, v in preferred.items()))
+        for arguments in (
+            ("in", "--excludes", "excluded", "--overrides", "overrides", "-o", "pins.txt"),
+            ("pins.txt", "--no-deps", "-o", "pylock.toml"),
+        ):
+            command = _uv(store, target, scratch, "compile", "--quiet", *arguments)
+            run_tool(command, f"resolve {', '.join(requirements)}")
+        locked = tomllib.loads((scratch / "pylock.toml").read_text())["packages"]
+        return tuple(_pin(item, target, scratch) for item in locked)
+
+
+def _pin(item: dict[str, Any], target: Target, scratch: Path) -> Package:
+    ranks = index.wheel_ranks(target.python, target.platform)
+    files = {_file_name(wheel): wheel for wheel in item["wheels"]}
+    name = min(files, key=lambda file: index.rank(file, ranks) or 0)
+    wheel = files[name]
+    # Only torch's own index has torch's local versions, so the origin is theirs alone to carry.
+    origin = target.origin if item["name"] == "torch" else ""
+    digest = wheel.get("hashes", {}).get("sha256", "")
+    package = Package(
+        "wheel", item["name"], item["version"], name, digest, wheel.get("size", 0), origin
+    )
+    return package if digest else hashed(package, scratch)
+
+
+def hashed(package: Package, scratch: Path) -> Package:
+    """The pin with its hash, for an index that lists none."""
+    file = index.download(package, scratch)
+    return replace(package, sha256=sha256_file(file), size=file.stat().st_size)
+
+
+def _file_name(wheel: dict[str, Any]) -> str:
+    location = wheel.get("url") or wheel["path"]
+    return str(wheel.get("name") or unquote(urlsplit(location).path.rpartition("/")[2]))
+
+
+def exact(package: Package) -> str:
+    # `==2.11.0` would also match 2.11.0+cpu on another index.
+    return str(Requirement(f"{package.name}==={package.version}"))
+
+
+def requirements_text(part: Part) -> str:
+    wheels = [package for package in part if package.kind == "wheel"]
+    return "".join(f"{exact(wheel)} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
+
+
+def install(
+    store: Store, target: Target, part: Part, say: Say, fresh: bool, folder: Path | None = None
+) -> None:
+    """Install pinned wheels into the target's interpreter, or flat into `folder`."""
+    with store.scratch() as scratch:
+        (scratch / "pins.txt").write_text(requirements_text(part))
+        arguments: list[str | Path] = ["install", "--no-deps", "--require-hashes", "-r", "pins.txt"]
+        arguments += ["--link-mode", "hardlink"]
+        arguments += ["--target", folder] if folder else []
+        arguments += ["--cache-dir", scratch / "cache"] if fresh else []
+        run_tool(_uv(store, target, scratch, *arguments), "install the wheels", say)

@@ -1,0 +1,193 @@
+"""From a source as the matrix names it to a folder that no longer changes."""
+
+import os
+import re
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from extmatrix.environments.packages import index, wheels
+from extmatrix.environments.packages.failures import run_tool
+from extmatrix.environments.sources.snapshot import (
+    copy_file,
+    git_output,
+    snapshot,
+    tracked,
+    tree_hash,
+)
+from extmatrix.environments.store import Store, remove_tree
+from extmatrix.model import Package, Source, SourcePin
+from extmatrix.model.errors import InputError, MachineError
+from extmatrix.system.files import inside, sha256_json
+from extmatrix.system.logs import scrub
+from extmatrix.system.process import tool
+
+
+@dataclass(frozen=True)
+class Tree:
+    folder: Path
+    sha256: str
+    subdirectory: str = ""
+    # Set when the source came from git, to its latest tag or "": builds ask git for their version.
+    tag: str | None = None
+
+    @property
+    def project(self) -> Path:
+        return self.folder / self.subdirectory
+
+
+def _is_file(source: Source) -> bool:
+    return source.kind == "wheel" and source.location.endswith(".whl")
+
+
+def pin_key(source: Source, python: str, platform: str) -> str | None:
+    """The source's name in the lock; None for one on this disk, which is hashed at each run."""
+    if source.kind == "path" or _is_file(source):
+        return None
+    if source.kind == "git":  # its URL may hold a token, and a lock holds no URL
+        name = Path(source.location.rstrip("/")).stem
+        url = re.sub(r"(?<=://)[^/]*@", "", source.location)
+        return f"git {name} {source.ref or 'HEAD'} {sha256_json(url)[:8]}"
+    where = f" python {python} {platform}" if source.kind == "wheel" else ""
+    return f"{source.kind} {source.location}{where}"
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = tool("git", *arguments, cwd=folder, GIT_TERMINAL_PROMPT="0")
+    return run_tool(command, f"fetch the source (git {arguments[0]})")
+
+
+def _git_url(source: Source, root: Path) -> str:
+    local = root / source.location
+    return (
+        str(local.resolve()) if ":" not in source.location and local.exists() else source.location
+    )
+
+
+def pin(source: Source, root: Path, store: Store, python: str, platform: str) -> SourcePin:
+    if source.kind != "git":
+        ranks = index.wheel_ranks(python, platform) if source.kind == "wheel" else None
+        package = index.newest(Requirement(source.location), ranks)
+        with store.scratch() as scratch:
+            return SourcePin(package=package if package.sha256 else wheels.hashed(package, scratch))
+    ref, url = source.ref or "HEAD", _git_url(source, root)
+    if re.fullmatch(r"[0-9a-f]{40}", ref):
+        return SourcePin(commit=ref)
+    with store.scratch() as scratch:
+        listing = _git(scratch, "ls-remote", "--", url, ref, f"{ref}^{{}}")
+        commits = {name: sha for sha, name in re.findall(r"(?m)^([0-9a-f]{40})\s+(\S+)", listing)}
+        names = (
+            f"{ref}^{{}}",
+            ref,
+            f"refs/tags/{ref}^{{}}",
+            f"refs/tags/{ref}",
+            f"refs/heads/{ref}",
+        )
+        commit = next((commits[name] for name in names if name in commits), None)
+        if not commit and re.fullmatch(r"[0-9a-f]{4,39}", ref):  # only a clone can expand these
+            _git(scratch, "clone", "--quiet", "--bare", "--", url, "clone")
+            commit = git_output(scratch / "clone", "rev-parse", "--verify", f"{ref}^{{commit}}")
+    if not commit:
+        raise InputError(
+            scrub(f"{source.location} has no branch, tag or commit {ref!r}."), "Correct `ref`."
+        )
+    return SourcePin(commit=commit.strip())
+
+
+def _latest_tag(folder: Path) -> str:
+    return (git_output(folder, "describe", "--tags", "--abbrev=0") or "").strip()
+
+
+def _clone(url: str, commit: str, entry: Path) -> None:
+    _git(entry, "clone", "--quiet", "--no-checkout", "--", url, "clone")
+    clone = entry / "clone"
+    if git_output(clone, "cat-file", "-e", commit) is None:  # such as a pull request's head
+        _git(clone, "fetch", "--quiet", "origin", commit)
+    _git(clone, "checkout", "--quiet", "--detach", commit)
+    # git refuses submodules on this disk by default; a repository on this disk is the user's own.
+    local = ["-c", "protocol.file.allow=always"] if url.startswith(("/", "file://")) else []
+    _git(clone, *local, "submodule", "update", "--quiet", "--init", "--recursive")
+    (entry / "tag").write_text(_latest_tag(clone))
+    snapshot(clone, entry / "tree")
+    remove_tree(clone)
+
+
+def unpack_sdist(archive: Path, target: Path) -> None:
+    staging = target.with_name(f"{target.name}.unpacked")
+    try:
+        if zipfile.is_zipfile(archive):
+            shutil.unpack_archive(archive, staging, "zip")
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(staging, filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        message = f"{archive.name} cannot be unpacked: {error}"
+        raise MachineError(message, "Use another release of it.", "download-failed") from error
+    top = list(staging.iterdir())
+    root = top[0] if len(top) == 1 and top[0].is_dir() else staging
+    for parent, _, names in os.walk(root, followlinks=False):
+        for path in (Path(parent, name) for name in names):
+            if path.is_file():
+                copy_file(path, target / path.relative_to(root))
+    remove_tree(staging)
+
+
+def _download(package: Package, entry: Path) -> None:
+    (entry / "tree").mkdir()
+    file = index.download(package, entry / "tree" if package.kind == "wheel" else entry)
+    if package.kind == "sdist":
+        unpack_sdist(file, entry / "tree")
+        file.unlink()
+
+
+def _copy_local(source: Source, root: Path, target: Path, skip: Collection[Path]) -> str | None:
+    path = root / Path(source.location).expanduser()
+    if _is_file(source):
+        matches = [path] if path.exists() else sorted(path.parent.glob(path.name))
+        if not matches:
+            raise InputError(f"There is no wheel at {path}.", "Build it, or correct `wheel`.")
+        for wheel in matches:
+            copy_file(wheel, target / wheel.name)
+        return None
+    if not path.is_dir():
+        raise InputError(
+            f"The source folder {path} does not exist.",
+            "Correct `path`, which is relative to the matrix file.",
+        )
+    snapshot(path, target, skip)
+    return _latest_tag(path) if tracked(path) else None
+
+
+@contextmanager
+def fetch(
+    source: Source, pinned: SourcePin | None, root: Path, store: Store, skip: Collection[Path] = ()
+) -> Iterator[Tree]:
+    """`root` is the matrix file's folder. `skip` names files and folders to leave out of a copy."""
+    if pinned is None:
+        with store.scratch() as scratch:
+            tag = _copy_local(source, root, scratch / "tree", [*skip, store.root])
+            yield _tree(source, scratch / "tree", tag)
+        return
+
+    def install(entry: Path, fresh: bool) -> None:
+        if pinned.package:
+            _download(pinned.package, entry)
+        else:
+            _clone(_git_url(source, root), str(pinned.commit), entry)
+
+    digest = pinned.package.sha256 if pinned.package else str(pinned.commit)
+    with store.entry(f"source-{sha256_json(digest)[:16]}", install) as entry:
+        yield _tree(source, entry / "tree", (entry / "tag").read_text() if pinned.commit else None)
+
+
+def _tree(source: Source, folder: Path, tag: str | None) -> Tree:
+    project = inside(folder, source.subdirectory)
+    if not (project and project.is_dir()):
+        raise InputError(f"The source has no subdirectory {source.subdirectory!r}.")
+    return Tree(folder, tree_hash(folder), source.subdirectory, tag)

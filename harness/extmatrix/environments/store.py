@@ -1,0 +1,197 @@
+"""The shared store: entries are installed once, checked before use and never pruned in use."""
+
+import json
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from extmatrix.model.errors import InputError, MachineError
+from extmatrix.system.files import write_atomically
+from extmatrix.system.process import check_cancelled
+
+READY = ".extmatrix-ready"
+
+# install(folder, fresh): `fresh` asks it to bypass download caches, which share the damaged
+# files with the entry by hard links.
+Installer = Callable[[Path, bool], None]
+
+_checked: set[tuple[Path, int]] = set()
+
+
+@contextmanager
+def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Hold a lock, which the kernel frees if we die. Without `wait`, says whether we got it."""
+    import fcntl  # absent on Windows, where only commands that take no lock are supported
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        while True:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if wait:
+                    time.sleep(0.05)
+                    check_cancelled()
+                    continue
+                yield False
+            else:
+                yield True
+            return
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # a build may leave read-only folders
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @classmethod
+    def default(cls) -> Self:
+        base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        root = Path(os.environ.get("EXTMATRIX_CACHE") or base / "extmatrix")
+        return cls(root.expanduser().resolve())
+
+    @property
+    def entries(self) -> Path:
+        return self.root / "entries"
+
+    @property
+    def downloads(self) -> Path:
+        return self.root / "downloads"
+
+    @property
+    def compiles(self) -> Path:
+        """The compile cache, and the locks behind the compile slots."""
+        return self.root / "compiles"
+
+    @property
+    def work(self) -> Path:
+        # torch drops the arch list when any nvcc flag holds "arch", an include path too.
+        if "arch" in str(self.root):
+            return Path(tempfile.gettempdir()).resolve() / f"extmatrix-{os.getuid()}"
+        return self.root / "work"
+
+    def lock_file(self, name: str) -> Path:
+        return self.root / "locks" / name
+
+    def check_usable(self) -> None:
+        if odd := re.search(r"[^\w./+-]", str(self.root), re.ASCII):
+            raise InputError(
+                f"The store's path, {self.root}, holds {odd[0]!r}. nvcc and torch's build files "
+                "break on spaces, punctuation and non-ASCII letters in a toolchain's path.",
+                "Set EXTMATRIX_CACHE to a plainer path. Projects and results can be anywhere.",
+            )
+        try:
+            self.entries.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise MachineError(
+                f"The store, {self.root}, cannot be written: {error.strerror}.",
+                "Set EXTMATRIX_CACHE to a folder of your own.",
+            ) from error
+
+    def has(self, name: str) -> bool:
+        return (self.entries / name / READY).exists()
+
+    @contextmanager
+    def entry(self, name: str, install: Installer) -> Iterator[Path]:
+        """An entry's folder, installed if it is absent, half-installed or damaged."""
+        folder = self.entries / name
+        with locked(self.lock_file(f"{name}.use"), shared=True):
+            with locked(self.lock_file(f"{name}.install")):
+                if not _intact(folder):
+                    self._install(folder, install)
+            os.utime(folder)  # the time of last use, for pruning
+            yield folder
+
+    def _install(self, folder: Path, install: Installer) -> None:
+        damaged = (folder / READY).exists()
+        remove_tree(folder)
+        folder.mkdir(parents=True)
+        try:
+            with self.downloading():
+                install(folder, damaged)
+            write_atomically(folder / READY, json.dumps(dict(_file_sizes(folder))))
+        except BaseException:
+            remove_tree(folder)
+            raise
+
+    @contextmanager
+    def downloading(self) -> Iterator[None]:
+        """Keeps the download caches from being pruned."""
+        with locked(self.lock_file("downloads.use"), shared=True):
+            yield
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Keeps the compile cache from being pruned."""
+        with locked(self.lock_file("compile-cache.use"), shared=True):
+            (self.compiles / "ccache").mkdir(parents=True, exist_ok=True)
+            os.utime(self.compiles / "ccache")
+            yield
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for one job. Those that a killed run left behind are swept away first."""
+        with locked(self.work / ".sweep"):
+            for marker in self.work.glob("*/.busy"):
+                if marker.exists():
+                    self._sweep(marker)
+            # Digits alone, so that the name cannot spell "arch".
+            folder = self.work / str(int.from_bytes(os.urandom(8)))
+            busy = locked(folder / ".busy")
+            busy.__enter__()
+        try:
+            (folder / "w").mkdir()
+            yield folder / "w"
+        finally:
+            remove_tree(folder / "w")
+            busy.__exit__(None, None, None)
+            with locked(self.work / ".sweep", wait=False) as mine:
+                if mine:
+                    remove_tree(folder)
+
+    @staticmethod
+    def _sweep(marker: Path) -> None:
+        with locked(marker, wait=False) as abandoned:
+            if abandoned:
+                remove_tree(marker.parent)
+
+
+def _file_sizes(folder: Path) -> Iterator[tuple[str, int]]:
+    for parent, _, names in os.walk(folder):
+        if "__pycache__" not in parent:
+            for name in names:
+                path = f"{parent}/{name}"
+                status = os.lstat(path)
+                size = status.st_size if stat.S_ISREG(status.st_mode) else -1
+                yield path[len(str(folder)) + 1 :], size
+
+
+def _intact(folder: Path) -> bool:
+    """Every file is there at its size. Checked once in a process: a torch has 15,000."""
+    try:
+        identity = (folder, (folder / READY).stat().st_mtime_ns)
+        if identity not in _checked:
+            for name, size in json.loads((folder / READY).read_bytes()).items():
+                if os.lstat(f"{folder}/{name}").st_size != size and size != -1:
+                    return False
+            _checked.add(identity)
+    except (OSError, ValueError):
+        return False
+    return True

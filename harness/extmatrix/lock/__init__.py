@@ -1,7 +1,0 @@
-"""matrix.lock: every package of every cell, by version and hash."""
-
-from extmatrix.lock.document import Lock, read_lock, write_lock
-from extmatrix.lock.locker import Locker, StaleLockError
-from extmatrix.lock.torch_versions import resolve_floating
-
-__all__ = ["Lock", "Locker", "StaleLockError", "read_lock", "resolve_floating", "write_lock"]

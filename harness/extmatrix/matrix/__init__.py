@@ -1,0 +1,1 @@
+"""From matrix.yaml to planned cells, each with a verdict."""

@@ -1,0 +1,6 @@
+"""Which cells to run, and what is known about each before anything is built."""
+
+from extmatrix.matrix.plan.selection import Plan, Selection, parse_shard, select
+from extmatrix.matrix.plan.verdict import judge
+
+__all__ = ["Plan", "Selection", "judge", "parse_shard", "select"]

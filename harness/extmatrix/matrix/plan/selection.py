@@ -1,0 +1,120 @@
+"""Narrowing a matrix by tier, id, cover and shard."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import translate
+
+from extmatrix.matrix.plan import shards
+from extmatrix.matrix.plan.cover import covering
+from extmatrix.matrix.plan.verdict import judge
+from extmatrix.model import Cell, Matrix, PlannedCell
+from extmatrix.model.errors import InputError
+
+
+@dataclass(frozen=True)
+class Selection:
+    tiers: tuple[str, ...] = ()
+    globs: tuple[str, ...] = ()
+    shard: str | None = None  # "2/4"
+    cover: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: tuple[PlannedCell, ...]  # this shard's, in the file's order
+    elsewhere: tuple[PlannedCell, ...] = ()  # the other shards'
+    excluded: tuple[tuple[Cell, str], ...] = ()  # each with its reason
+    left_out: tuple[PlannedCell, ...] = ()  # by the covering mode
+    platform: str = "linux-64"
+    selection: Selection = Selection()
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text, re.ASCII)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(
+            f"--shard {text} is not a shard.", "Write I/N with I from 1 to N, as in 1/4."
+        )
+    return int(match[1]), int(match[2])
+
+
+def select(matrix: Matrix, selection: Selection, platform: str | None = None) -> Plan:
+    """Judge the selected cells, by default for the matrix's platform that this machine is."""
+    platform = platform or _default_platform(matrix)
+    index, count = parse_shard(selection.shard) if selection.shard is not None else (1, 1)
+    everything = [*matrix.cells, *(cell for cell, _ in matrix.excluded)]
+    tiers = _tiers(matrix, selection, everything)
+
+    def in_tiers(cell: Cell) -> bool:
+        return not tiers or not tiers.isdisjoint(cell.tiers)
+
+    ids = _matching([cell.id for cell in everything if in_tiers(cell)], selection, everything)
+    cells = [judge(cell, platform) for cell in matrix.cells if cell.id in ids and in_tiers(cell)]
+    excluded = tuple(pair for pair in matrix.excluded if pair[0].id in ids and in_tiers(pair[0]))
+    left_out, elsewhere = [], []
+    if selection.cover and (chosen := covering(cells)):
+        left_out = [planned for planned in cells if planned.cell.id not in chosen]
+        cells = [planned for planned in cells if planned.cell.id in chosen]
+    if count > 1:
+        shard_of = shards.assign(cells, count)
+        elsewhere = [planned for planned in cells if shard_of[planned.cell.build_id] != index - 1]
+        cells = [planned for planned in cells if shard_of[planned.cell.build_id] == index - 1]
+    return Plan(tuple(cells), tuple(elsewhere), excluded, tuple(left_out), platform, selection)
+
+
+def _default_platform(matrix: Matrix) -> str:
+    import platform
+
+    is_arm = platform.system() == "Linux" and platform.machine() in ("aarch64", "arm64")
+    here = "linux-aarch64" if is_arm else "linux-64"
+    return here if here in matrix.platforms else matrix.platforms[0]
+
+
+def _closest(word: str, choices: list[str]) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word[:200], choices[:500], n=1)), None)
+
+
+def _tiers(matrix: Matrix, selection: Selection, cells: list[Cell]) -> set[str]:
+    """The tiers to keep; none keeps every row."""
+    asked = [word.strip().lower() for tier in selection.tiers for word in tier.split(",")]
+    if not asked and not selection.globs and matrix.default_tier:
+        asked = [matrix.default_tier]
+    known = list(dict.fromkeys(tier for cell in cells for tier in cell.tiers))
+    for tier in asked:
+        if tier not in known and tier != "all":
+            close = _closest(tier, known)
+            listed = f"The tiers are: {', '.join(dict.fromkeys([*known, 'all']))}."
+            fix = f"Did you mean `{close}`? {listed}" if close else listed
+            raise InputError(f"{matrix.path} has no tier `{tier}`.", fix)
+    return set() if "all" in asked and "all" not in known else set(asked)
+
+
+def _matches(pattern: str, ids: list[str]) -> list[str]:
+    if re.search(r"[*?\[]", pattern):
+        return list(filter(re.compile(translate(pattern), re.IGNORECASE).match, ids))
+    return [cell_id for cell_id in ids if pattern.lower() in cell_id.lower()]
+
+
+def _matching(ids: list[str], selection: Selection, everything: list[Cell]) -> set[str]:
+    if not selection.globs:
+        return set(ids)
+    in_tiers, every_id = set(ids), {cell.id: None for cell in everything}
+    found: set[str] = set()
+    for pattern in (glob.strip() for glob in selection.globs):
+        anywhere = [pattern] if pattern in every_id else _matches(pattern, list(every_id))
+        if here := in_tiers.intersection(anywhere):
+            found |= here
+        elif anywhere:
+            raise InputError(f"-k {pattern} matches no cell in that tier.", "Leave out --tier.")
+        else:
+            wider = f"*{pattern.strip('*')}*"
+            close = wider if _matches(wider, ids) else _closest(pattern, ids)
+            fix = (
+                f"Did you mean `{close}`?"
+                if close
+                else "`extmatrix plan --tier all` lists the ids."
+            )
+            raise InputError(f"-k {pattern} matches no cell.", fix)
+    return found

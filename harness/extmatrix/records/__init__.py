@@ -1,0 +1,1 @@
+"""The two formats that a run stores: run.json and bundles."""

@@ -1,0 +1,1 @@
+"""What people and CI servers read, made from result folders alone."""

@@ -1,0 +1,167 @@
+"""Whether a benchmark got slower. The unit of evidence is the process, not the sample."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Literal
+
+from extmatrix.model import CellResult, Status, Timing
+from extmatrix.reports.compare.stats import Difference, Sample, differences, holm
+
+FALSE_ALARM = 0.01  # for a whole comparison, however many timings it holds
+_LEAST_NOISE = 0.002  # processes that agree better than this do so by a timer's coarseness
+_MEDIAN_ERROR = 1.4826 * 1.2533  # from the median absolute deviation to a median's error
+
+Verdict = Literal["slower", "faster", "unchanged", "inconclusive", "incomparable"]
+
+
+@dataclass(frozen=True)
+class TimingChange:
+    cell: str
+    name: str
+    verdict: Verdict
+    old_us: float | None = None
+    new_us: float | None = None
+    change: float | None = None  # 0.1 is 10% slower
+    margin: float | None = None  # half the 95% interval of `change`
+    p_value: float | None = None  # corrected for the number of comparisons
+    processes: tuple[int, int] = (0, 0)
+    mode: str = ""
+    device: str = ""
+    note: str = ""  # why there is no verdict
+    gates: bool = False
+
+    @property
+    def summary(self) -> str:
+        if self.old_us is None or self.new_us is None or self.change is None:
+            return self.note
+        margin = "" if self.margin is None else f" ± {self.margin:.1%}"
+        text = f"{duration(self.old_us)} → {duration(self.new_us)} ({self.change:+.1%}{margin})"
+        return f"{text}: {self.note}" if self.note else text
+
+
+_Measured = tuple[TimingChange, tuple[Sample, Sample] | None]
+
+
+def duration(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= size * 0.9995:
+            value = microseconds / size
+            return f"{value:.3g} {unit}" if value < 999 else f"{value:.0f} {unit}"
+    return f"{microseconds:.3g} µs"
+
+
+def _processes(timing: Timing) -> list[list[float]]:
+    usable = ([us for us in samples if 0 < us < 1e15] for samples in timing.samples_us)
+    return [samples for samples in usable if samples]
+
+
+def process_medians(timing: Timing) -> list[float]:
+    return [median(samples) for samples in _processes(timing)]
+
+
+def typical(timing: Timing) -> float | None:
+    """The one figure that stands for a timing: the median of its processes' medians."""
+    medians = process_medians(timing)
+    return median(medians) if medians else None
+
+
+def speedup(cell: CellResult, timing: Timing) -> float | None:
+    """How many times faster than its plain PyTorch twin, if the two were timed alike."""
+    for twin in cell.timings:
+        alike = (twin.mode, twin.device) == (timing.mode, timing.device)
+        if alike and twin.reference_of == timing.name:
+            ours, theirs = typical(timing), typical(twin)
+            return theirs / ours if ours and theirs else None
+    return None
+
+
+def _sample(processes: list[list[float]]) -> Sample:
+    logs, errors = [], []
+    for samples in processes:
+        middle = median(samples)
+        logs.append(math.log(middle))
+        deviation = median([abs(us - middle) for us in samples]) / middle
+        errors.append((_MEDIAN_ERROR * deviation) ** 2 / len(samples))
+    mean = fmean(logs)
+    between = sum((value - mean) ** 2 for value in logs) / (len(logs) - 1)
+    # Processes cannot truly agree better than their own samples allow; if so, it was luck.
+    return Sample(len(logs), mean, max(between, median(errors), _LEAST_NOISE**2))
+
+
+def _device(cell: CellResult, timing: Timing) -> str:
+    return timing.device or str(cell.observed.get("gpu") or "")
+
+
+def _measure(old: CellResult, before: Timing, new: CellResult, after: Timing) -> _Measured:
+    was, now = _device(old, before), _device(new, after)
+    entry = TimingChange(new.id, after.name, "incomparable", mode=after.mode, device=now)
+    if was != now:
+        return replace(entry, note=f"timed on {was or '?'}, now on {now or '?'}"), None
+    if before.mode != after.mode:
+        return replace(entry, note=f"timed by {before.mode}, now by {after.mode}"), None
+    old_us, new_us = typical(before), typical(after)
+    if not old_us or not new_us:
+        return replace(entry, note="one run has no usable samples"), None
+    olds, news = _processes(before), _processes(after)
+    entry = replace(
+        entry,
+        verdict="inconclusive",
+        old_us=old_us,
+        new_us=new_us,
+        change=new_us / old_us - 1,
+        processes=(len(olds), len(news)),
+    )
+    if min(entry.processes) < 2:
+        return replace(entry, note="one process cannot show the noise between processes"), None
+    return entry, (_sample(olds), _sample(news))
+
+
+def _judge(entry: TimingChange, test: Difference, p_value: float, threshold: float) -> TimingChange:
+    entry = replace(entry, margin=math.expm1(min(test.margin, 10)), p_value=p_value)
+    size, limit = math.log1p(max(entry.change or 0, -0.999999)), math.log1p(threshold)
+    if abs(size) > limit:
+        if p_value <= FALSE_ALARM and size * test.mean > 0:
+            return replace(entry, verdict="slower" if size > 0 else "faster")
+        return replace(entry, note="over the threshold, but noise could explain it")
+    if test.margin > limit:
+        return replace(entry, note="too noisy to show a change the size of the threshold")
+    return replace(entry, verdict="unchanged")
+
+
+def _pairs(old: CellResult, new: CellResult) -> Iterator[_Measured]:
+    afters = [timing for timing in new.timings if timing.reference_of is None]
+    for before in old.timings:
+        if before.reference_of is not None:
+            continue
+        named = [timing for timing in afters if timing.name == before.name]
+        if named:
+            after = next((timing for timing in named if timing.mode == before.mode), named[0])
+            yield _measure(old, before, new, after)
+        elif new.status is Status.PASSED:
+            yield TimingChange(new.id, before.name, "incomparable", note="no longer timed"), None
+
+
+def compare_timings(
+    cells: Iterable[tuple[CellResult, CellResult]], threshold: float
+) -> tuple[TimingChange, ...]:
+    changes: list[TimingChange] = []
+    may_fail = set()
+    alike: dict[tuple[str, str], dict[int, tuple[Sample, Sample]]] = defaultdict(dict)
+    for old, new in cells:
+        if new.allow_failure:
+            may_fail.add(new.id)
+        for entry, samples in _pairs(old, new):
+            if samples:
+                alike[entry.mode, entry.device][len(changes)] = samples
+            changes.append(entry)
+    tests: dict[int, Difference] = {}
+    for group in alike.values():
+        tests.update(zip(group, differences(list(group.values())), strict=True))
+    for index, p_value in zip(tests, holm([test.p_value for test in tests.values()]), strict=True):
+        judged = _judge(changes[index], tests[index], p_value, threshold)
+        gates = judged.verdict == "slower" and judged.cell not in may_fail
+        changes[index] = replace(judged, gates=gates)
+    return tuple(changes)

@@ -1,0 +1,177 @@
+"""What every report says first: the verdict, the causes, and what is new."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from extmatrix.model import CellResult, Run, Status
+from extmatrix.model.errors import Exit
+from extmatrix.records.results import cell_exit, with_missing
+from extmatrix.reports.compare import Comparison, compare_runs
+from extmatrix.reports.render.groups import FailureGroup, group_cells, reason
+from extmatrix.reports.render.history import Trail, previous_results, read_history, trails
+from extmatrix.reports.render.text import count, moment, when
+
+# Worst first.
+STATUS_ORDER = tuple(
+    map(Status, ("failed", "error", "cancelled", "xfailed", "built", "passed", "rejected"))
+)
+# Warnings that are about the run, or that no red cell would draw the eye to.
+_NOTEWORTHY = ("mixed-inputs", "reported-twice", "unexpected-pass", "bench-failed")
+
+Tone = Literal["bad", "unknown", "partial", "good"]
+
+
+@dataclass(frozen=True)
+class Overview:
+    run: Run
+    cells: tuple[CellResult, ...]
+    groups: list[FailureGroup]  # of every status but `passed`
+    history: list[Run]
+    trails: dict[str, Trail]
+    comparison: Comparison | None  # with the baseline, or else with each cell's previous result
+    new: frozenset[str]  # the cells that fail now and did not before
+    tone: Tone = "good"
+    headline: str = ""
+    details: tuple[str, ...] = ()
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        counts = Counter(cell.status for cell in self.cells)
+        return {status: counts[status] for status in STATUS_ORDER if counts[status]}
+
+    @property
+    def against(self) -> str:
+        started = when(self.comparison.old_started if self.comparison else "")
+        return f"the {'baseline' if self.run.baseline else 'run'} of {started}"
+
+    @property
+    def notes(self) -> dict[str, list[CellResult]]:
+        notes: dict[str, list[CellResult]] = {}
+        for cell in self.cells:
+            for message in {f.message: f for f in cell.findings if f.cause in _NOTEWORTHY}:
+                notes.setdefault(message, []).append(cell)
+        return notes
+
+    @property
+    def quiet(self) -> list[FailureGroup]:
+        """The groups that are neither a failure nor a fault, or are allowed to be."""
+        return [g for g in self.groups if g.allowed or g.status not in ("failed", "error")]
+
+    def of(self, status: str, allowed: bool = False) -> list[FailureGroup]:
+        return [g for g in self.groups if g.status == status and g.allowed == allowed]
+
+    def age(self, group: FailureGroup) -> str:
+        """Whether a group's failures are new, in a few words."""
+        new = sum(cell.id in self.new for cell in group.cells)
+        if new:
+            return "new" if new == len(group.cells) else f"{new} new"
+        dates = [since for cell in group.cells if (since := self.trails[cell.id].failing_since)]
+        if dates:
+            return f"since {moment(min(dates, key=moment)):%Y-%m-%d}"
+        return "not new" if self.run.baseline and group.status is Status.FAILED else ""
+
+
+def _size(groups: list[FailureGroup]) -> int:
+    return sum(len(group.cells) for group in groups)
+
+
+def _problems(view: Overview) -> list[tuple[Tone, str]]:
+    """All that stands in the way of a release, worst first."""
+    ran = sum(cell.status is not Status.REJECTED for cell in view.cells)
+    gating = [cell for cell in view.cells if cell_exit(cell, view.run.require_gpu) is Exit.FAILED]
+    slower = sum(any(f.cause == "slower" for f in cell.findings) for cell in gating)
+    untested = sum(c.status is Status.BUILT and c.gpu != "none" for c in gating)
+    errors = [cell for group in view.of("error") for cell in group.cells]
+    missing = sum(reason(cell).cause == "missing-result" for cell in errors)
+    failed, cancelled = view.of("failed"), _size(view.of("cancelled"))
+    causes = count(len(failed), "cause")
+    problems: list[tuple[Tone, int, str]] = [
+        ("bad", _size(failed), f"{_size(failed):,} of {count(ran, 'cell')} failed, from {causes}"),
+        ("bad", slower, f"{count(slower, 'cell')} got slower"),
+        (
+            "bad",
+            untested * view.run.require_gpu,
+            f"{count(untested, 'cell')} fell short of the required GPU test",
+        ),
+        ("unknown", cancelled, f"an interruption cancelled {count(cancelled, 'cell')}"),
+        ("unknown", missing, f"{count(missing, 'cell')} never reported"),
+        (
+            "unknown",
+            len(errors) - missing,
+            f"machine faults stopped {count(len(errors) - missing, 'cell')}",
+        ),
+        ("unknown", not ran, "no cell was run"),
+    ]
+    return [(tone, text) for tone, present, text in problems if present]
+
+
+def _news(view: Overview) -> list[str]:
+    comparison = view.comparison
+    if comparison is None:
+        return []
+    numbers = [
+        (len(comparison.of_kind("newly_failing")), "newly failing"),
+        (len(comparison.of_kind("healed")), "healed"),
+        (len(comparison.of_kind("dropped")), "dropped to built"),
+        (len(comparison.of_kind("missing")), "missing"),
+    ]
+    parts = [f"{number:,} {what}" for number, what in numbers if number] or ["no new failure"]
+    slower, unsure = (len(comparison.with_verdict(v)) for v in ("slower", "inconclusive"))
+    if slower:
+        parts.append(f"{count(slower, 'timing')} slower")
+    elif comparison.with_verdict("unchanged") or comparison.with_verdict("faster"):
+        parts.append("no timing slower")
+    if unsure:
+        parts.append(f"{count(unsure, 'timing')} inconclusive")
+    return [f"Since {view.against}: {', '.join(parts)}"]
+
+
+def _all_clear(view: Overview) -> tuple[Tone, str]:
+    counts, comparison = view.counts, view.comparison
+    passed, built = counts.get(Status.PASSED, 0), counts.get(Status.BUILT, 0)
+    excused = len(view.cells) - passed - built - counts.get(Status.REJECTED, 0)
+    if built:
+        were = "was" if built == 1 else "were"
+        lead = "No unexpected failure" if excused else "Nothing failed"
+        return "partial", f"{lead}, but {count(built, 'cell')} {were} only built"
+    if excused:
+        return (
+            "partial",
+            f"{count(passed, 'cell')} passed; {excused:,} failed as expected or allowed",
+        )
+    text = "the one cell passed" if passed == 1 else f"all {passed:,} cells passed"
+    if comparison and comparison.failed:
+        loss = "got slower" if comparison.with_verdict("slower") else "are missing"
+        return "partial", f"{text.capitalize()}, but some {loss}"
+    return "good", f"Ready: {text}"
+
+
+def _with_verdict(view: Overview) -> Overview:
+    problems = _problems(view)
+    if problems:
+        tone, text = problems[0]
+        headline = f"{'Not ready' if tone == 'bad' else 'No verdict'}: {text}"
+    else:
+        tone, headline = _all_clear(view)
+    also = [f"Also: {'; '.join(text for _, text in problems[1:])}"] if problems[1:] else []
+    return replace(view, tone=tone, headline=headline, details=(*also, *_news(view)))
+
+
+def overview_of(run: Run, folders: Sequence[Path] = ()) -> Overview:
+    cells, history = with_missing(run), read_history(run, folders)
+    cell_trails = trails(run, cells, history)
+    comparison = Comparison.from_json(run.baseline) if run.baseline else None
+    if comparison is None and history:
+        run = replace(run, baseline=None)
+        comparison = compare_runs(previous_results(history), run)
+        # A failure is not new because last night had no GPU to show it.
+        known = {id for id, trail in cell_trails.items() if trail.failing_since and not trail.new}
+        changes = (c for c in comparison.cells if not (c.old == "built" and c.cell in known))
+        comparison = replace(comparison, cells=tuple(changes))
+    new = frozenset(c.cell for c in comparison.of_kind("newly_failing")) if comparison else None
+    groups = group_cells(cells, *(s for s in STATUS_ORDER if s is not Status.PASSED))
+    view = Overview(run, cells, groups, history, cell_trails, comparison, new or frozenset())
+    return _with_verdict(view)

@@ -1,0 +1,208 @@
+"""The data that the page's script draws, kept small: what cells share is stored once."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from typing import Any
+
+from extmatrix.model import CaseResult, CellResult, Status, Timing
+from extmatrix.reports.compare import LABELS, process_medians, speedup, typical
+from extmatrix.reports.render.groups import reason
+from extmatrix.reports.render.logs import Logs
+from extmatrix.reports.render.overview import STATUS_ORDER, Overview
+from extmatrix.reports.render.text import clean, clip, clip_middle, when
+
+AXES = ("extension", "torch", "cuda", "compiler", "arch", "python", "gpu", "built_with")
+_OWN_ID = "\x01"  # stands for the cell's id; clean text never holds it
+# Characters for the whole page, shared out among the cells.
+_FAILURE_LOGS, _OTHER_LOGS, _TEST_DETAILS, _TEST_LISTS = 500_000, 150_000, 300_000, 400_000
+_MOST_FAILED_TESTS, _MOST_TESTS, _MOST_ITEMS = 25, 200, 40
+_TEST_ORDER = ("failed", "error", "xfailed", "skipped", "passed")
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.entries: dict[str, int] = {}
+
+    def add(self, value: Any) -> int:
+        return self.entries.setdefault(_dump(value), len(self.entries))
+
+
+def _dump(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def _number(value: float | None) -> float | None:
+    if value is None or not math.isfinite(value):
+        return None
+    rounded = float(f"{value:.4g}")
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def _bounded(value: Any, depth: int = 3) -> Any:
+    """Free-form JSON, cleaned and cut to size."""
+    if isinstance(value, dict) and depth:
+        items = list(value.items())[:_MOST_ITEMS]
+        return {clip(str(key), 80): _bounded(item, depth - 1) for key, item in items}
+    if isinstance(value, list | tuple) and depth:
+        more = [f"and {len(value) - _MOST_ITEMS} more"] if len(value) > _MOST_ITEMS else []
+        return [_bounded(item, depth - 1) for item in value[:_MOST_ITEMS]] + more
+    if isinstance(value, float):
+        return _number(value)
+    return value if value is None or isinstance(value, int) else clip(str(value), 200)
+
+
+def _share(total: int, among: int, most: int) -> int:
+    return min(most, total // max(1, among))
+
+
+def _same(cell: CellResult | None, timing: Timing) -> float | None:
+    """The figure for this timing in another run, if it was taken in the same way."""
+    key = (timing.name, timing.mode, timing.device, None)
+    for each in cell.timings if cell else ():
+        if (each.name, each.mode, each.device, each.reference_of) == key:
+            return typical(each)
+    return None
+
+
+class _Builder:
+    def __init__(self, view: Overview, logs: Logs) -> None:
+        self.view, self.logs, self.pool = view, logs, _Pool()
+        stopped = sum(cell.stopped_at is not None for cell in view.cells)
+        self.failure_log = _share(_FAILURE_LOGS, stopped, 12_000)
+        self.other_log = _share(_OTHER_LOGS, len(view.cells) - stopped, 3_000)
+        self.test_detail = _share(_TEST_DETAILS, stopped, 12_000)
+        self.test_room = _TEST_LISTS
+        self.changes = defaultdict(list)
+        self.timing_changes = {}
+        if view.comparison:
+            for change in view.comparison.cells:
+                self.changes[change.cell].append(f"{LABELS[change.kind]}: {change.summary}")
+            self.timing_changes = {(t.cell, t.name): t for t in view.comparison.timings}
+
+    def cell(self, cell: CellResult) -> dict[str, Any]:
+        add, trail = self.pool.add, self.view.trails[cell.id]
+
+        def general(text: str | None) -> str | None:
+            text = text and clip(text, 2000)
+            return text.replace(cell.id, _OWN_ID) if text and cell.id else text
+
+        link = self.logs.link
+        data = {
+            "id": clean(cell.id),
+            "status": cell.status,
+            "axes": [add(clip(getattr(cell, axis) or "", 200)) for axis in AXES],
+            "build": clean(cell.torch_build),
+            "allowed": cell.allow_failure and cell.status in (Status.FAILED, Status.ERROR),
+            "cause": "" if cell.status is Status.PASSED else clean(reason(cell).cause),
+            "findings": add(self._findings(cell)),
+            "steps": add(
+                [
+                    [clean(s.name), s.status, general(link(s.log)), general(s.note)]
+                    for s in cell.steps
+                ]
+            ),
+            "seconds": [_number(round(step.seconds, 1)) for step in cell.steps],
+            "observed": add(_bounded(cell.observed)),
+            "audit": add(_bounded(cell.audit)),
+            "metrics": [
+                _number(cell.metrics.get(key))
+                for key in ("peak_memory_bytes", "wheel_bytes", "compiles", "cache_hits")
+            ],
+            "built_in": _number(_build_seconds(cell)),
+            "commands": add([general(cell.rerun), general(cell.shell), general(link(cell.wheel))]),
+            "tests": self._tests(cell.tests),
+            "timings": [self._timing(cell, t) for t in cell.timings if t.reference_of is None],
+            "log": self._log(cell),
+            "changes": list(map(clean, self.changes.get(cell.id, ()))),
+            "new": cell.id in self.view.new,
+            "flaky": trail.flaky,
+            "since": trail.failing_since and when(trail.failing_since),
+            "always": trail.always_failed,
+            "past": "".join(str(STATUS_ORDER.index(r.status)) if r else "-" for r in trail.results),
+        }
+        return {
+            key: value
+            for key, value in data.items()
+            if value not in ("", None, []) and value is not False
+        }
+
+    def _findings(self, cell: CellResult) -> list[list[str]]:
+        findings = list(cell.findings[:_MOST_ITEMS])
+        if not findings and cell.status is not Status.PASSED:
+            findings = [reason(cell)]
+        size = max(300, self.failure_log // 6)
+        return [
+            [
+                clean(f.cause),
+                f.severity,
+                *(clip(t or "", size) for t in (f.message, f.fix, f.evidence)),
+            ]
+            for f in findings
+        ]
+
+    def _tests(self, tests: tuple[CaseResult, ...]) -> int | None:
+        if not tests:
+            return None
+        ordered = sorted(tests, key=lambda test: _TEST_ORDER.index(test.outcome))
+        rows: list[list[str]] = []
+        room = self.test_detail
+        for test in ordered[:_MOST_FAILED_TESTS]:
+            if test.outcome in ("failed", "error") and (room > 0 or not rows):
+                detail = clip_middle(test.detail, min(room, 3000)) if room > 300 else ""
+                rows.append([clip(test.name, 200), test.outcome, clip(test.message, 300), detail])
+                room -= sum(map(len, rows[-1]))
+        counts = Counter(test.outcome for test in ordered)
+        rest = [
+            [clip(test.name, 200), test.outcome, clip(test.message, 200)]
+            for test in ordered[counts["failed"] + counts["error"] :][:_MOST_TESTS]
+        ]
+        listing = _dump(rest)
+        if listing not in self.pool.entries:
+            rest = rest if len(listing) <= self.test_room else []
+            self.test_room -= len(listing) if rest else 0
+        return self.pool.add([counts, rows, self.pool.add(rest)])
+
+    def _timing(self, cell: CellResult, timing: Timing) -> dict[str, Any]:
+        medians = process_medians(timing)
+        data: dict[str, Any] = {
+            "of": self.pool.add([clip(timing.name, 200), clean(timing.mode), clean(timing.device)]),
+            "us": list(map(_number, (typical(timing), min(medians), max(medians))))
+            if medians
+            else None,
+            "n": len(medians),
+            "speedup": _number(speedup(cell, timing)),
+            "past": [_number(_same(r, timing)) for r in self.view.trails[cell.id].results],
+        }
+        if change := self.timing_changes.get((cell.id, timing.name)):
+            note = self.pool.add(clean(change.note))
+            data["change"] = [change.verdict, _number(change.change), note]
+        return {key: value for key, value in data.items() if value}
+
+    def _log(self, cell: CellResult) -> list[Any] | None:
+        size = self.failure_log if cell.stopped_at else self.other_log
+        excerpt = self.logs.excerpt(cell) if cell.stopped_at or size >= 400 else None
+        if excerpt is None:
+            return None
+        excerpt = excerpt.within(size)
+        link = self.logs.link(excerpt.log)
+        return [link, excerpt.first, excerpt.error, self.pool.add(excerpt.lines)]
+
+
+def _build_seconds(cell: CellResult) -> float | None:
+    built = [s.seconds for s in cell.steps if s.name == "build" and s.status == "passed"]
+    return cell.metrics.get("build_seconds", built[0]) if built else None
+
+
+def payload(view: Overview, logs: Logs) -> str:
+    """JSON that can stand inside a script element, whatever the logs hold."""
+    builder = _Builder(view, logs)
+    head = {
+        "axes": AXES,
+        "statuses": STATUS_ORDER,
+        "runs": [when(run.started) for run in (*view.history, view.run)],
+        "against": view.against if view.comparison else None,
+        "cells": [builder.cell(cell) for cell in view.cells],
+    }
+    text = f'{_dump(head)[:-1]},"pool":[{",".join(builder.pool.entries)}]}}'
+    return text.replace("<", "\\u003c").replace(">", "\\u003e")

@@ -1,0 +1,82 @@
+"""Making, mending and checking the lock of a whole matrix."""
+
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
+from extmatrix.environments.lock import Lock, Locker, StaleLockError, read_lock, write_lock
+from extmatrix.environments.store import Store
+from extmatrix.matrix.plan import Selection, judge, select
+from extmatrix.model import FLOATING_TORCH, Matrix
+from extmatrix.model.errors import InputError, MachineError
+from extmatrix.run.coordinator.needs import Gatherer
+
+EVERYTHING = Selection(tiers=("all",))
+
+
+def stale(matrix: Matrix, problems: list[str]) -> InputError:
+    file = "" if matrix.path == Path("matrix.yaml") else f" -f {shlex.quote(str(matrix.path))}"
+    listed = "; ".join(dict.fromkeys(problems))
+    return InputError(f"{matrix.lock_path} is stale: {listed}.", f"Run `extmatrix lock{file}`.")
+
+
+def _ask_everything(
+    matrix: Matrix, selection: Selection, store: Store, locker: Locker
+) -> tuple[list[str], list[MachineError]]:
+    """What the lock lacks, and what cannot be resolved."""
+    lacking, failures = [], {}
+    with ExitStack() as stack:
+        gatherer = Gatherer(matrix, store, locker, stack)
+        for platform in matrix.platforms:
+            cells = select(matrix, selection, platform).cells
+            if selection == EVERYTHING:  # a tier may itself be named `all`
+                cells = tuple(judge(cell, platform) for cell in matrix.cells)
+            wanted = [planned.cell for planned in cells if planned.verdict != "rejected"]
+            for cell in [*wanted, *(each.built_with for each in wanted if each.built_with)]:
+                try:
+                    gatherer.needs(cell, platform, False, locked=cell.torch not in FLOATING_TORCH)
+                except StaleLockError as error:
+                    lacking.append(f"it lacks {error.message}")
+                except MachineError as error:
+                    failures[error.message] = error
+    return lacking, list(failures.values())
+
+
+def existing_lock(matrix: Matrix) -> Lock:
+    return read_lock(matrix.lock_path) if matrix.lock_path.exists() else Lock()
+
+
+def update_lock(
+    matrix: Matrix, store: Store, locker: Locker, selection: Selection = EVERYTHING
+) -> list[MachineError]:
+    """Write the lock. Returns what could not be resolved; the rest is locked all the same."""
+    old = existing_lock(matrix)
+    _, failures = _ask_everything(matrix, selection, store, locker)
+    new = Lock(old.parts | locker.used.parts, locker.used.sources)  # other platforms' pins stay
+    if selection != EVERYTHING or failures:  # and so do the other cells'
+        new.sources = old.sources | new.sources
+        for platform, parts in old.parts.items():
+            fresh = new.parts[platform]
+            new.parts[platform] = parts | {k: v or parts.get(k) for k, v in fresh.items()}
+    resolved = any(part for parts in new.parts.values() for part in parts.values())
+    if (resolved or not failures) and (new != old or not matrix.lock_path.exists()):
+        write_lock(matrix.lock_path, new)
+    return failures
+
+
+def check_lock(matrix: Matrix, store: Store, selection: Selection = EVERYTHING) -> None:
+    if not matrix.lock_path.exists():
+        raise stale(matrix, ["it does not exist"])
+    lock = read_lock(matrix.lock_path)
+    locker = Locker(lock, store, frozen=True)
+    problems, failures = _ask_everything(matrix, selection, store, locker)
+    if failures:
+        raise failures[0]
+    if not problems and selection == EVERYTHING:
+        used = locker.used
+        unused = [*lock.sources.keys() - used.sources.keys()]
+        for platform, parts in used.parts.items():
+            unused += lock.parts.get(platform, {}).keys() - parts.keys()
+        problems = [f"no cell needs {name}" for name in sorted(unused)]
+    if problems:
+        raise stale(matrix, problems)

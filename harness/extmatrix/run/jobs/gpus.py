@@ -1,0 +1,71 @@
+"""Choosing a GPU that can run a cell, and holding it against every other cell."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from extmatrix import compat
+from extmatrix.environments.store import Store, locked
+from extmatrix.model import ArchList, Cell, Finding
+from extmatrix.system.machine import Gpu
+from extmatrix.system.process import cancelled, check_cancelled
+
+_ELSEWHERE = "Run `extmatrix test` on this result folder, on a machine with a GPU that fits."
+
+
+def objection(cell: Cell, code: ArchList, gpu: Gpu, platform: str) -> Finding | None:
+    """Why this GPU is hidden from the cell. `code` is the device code that was built."""
+    name, driver = f"The {gpu.name} ({gpu.arch})", compat.numbers(gpu.driver)
+    if cell.gpu and cell.gpu != str(gpu.arch):
+        return Finding(
+            "no-gpu", "info", f"{name} is not the {cell.gpu} that the cell asks for.", _ELSEWHERE
+        )
+    route = compat.route(code, gpu.arch) if code else "cubin"
+    if route is None:
+        fix = f"Add {gpu.arch} to `arch`, or test on another GPU."
+        return Finding("no-gpu", "info", f"{name} cannot run code built for {code}.", fix)
+    torch = compat.wheel_archs(cell.torch, cell.torch_build, platform) if cell.torch_build else None
+    if torch is not None and not compat.route(torch, gpu.arch):
+        message = f"{name} is not served by torch {cell.torch} {cell.torch_build}."
+        return Finding("no-gpu", "info", message, _ELSEWHERE)
+    floors = [compat.min_driver(compat.cuda_of_build(cell.torch_build) or cell.cuda)]
+    floors.append(compat.ptx_driver(cell.cuda) if route == "ptx" else compat.min_driver(cell.cuda))
+    for floor in filter(None, floors):
+        if driver < compat.numbers(floor):
+            message = f"This cell needs driver {floor} on the {gpu.name}, not {gpu.driver}."
+            return Finding(
+                "driver-too-old", "info", message, "Upgrade the driver, or lower `cuda`."
+            )
+    return None
+
+
+def usable(
+    cell: Cell, code: ArchList, gpus: Sequence[Gpu], platform: str, force: bool
+) -> tuple[list[Gpu], Finding | None]:
+    """The GPUs that the cell may use, or why a CUDA cell has none."""
+    if not cell.uses_cuda:
+        return [], None
+    if cell.gpu == "none":
+        return [], Finding("no-gpu", "info", "The row says `gpu: none`, so no kernel was run.")
+    if not gpus:
+        return [], Finding(
+            "no-gpu", "info", "This machine has no GPU, so no kernel was run.", _ELSEWHERE
+        )
+    objections = [objection(cell, code, gpu, platform) for gpu in gpus]
+    fitting = [gpu for gpu, reason in zip(gpus, objections, strict=True) if reason is None]
+    if force and not fitting:  # the GPU that a row names is part of what the cell claims
+        fitting = [gpu for gpu in gpus if cell.gpu in (None, str(gpu.arch))]
+    return fitting, None if fitting else objections[0]
+
+
+@contextmanager
+def hold(store: Store, gpus: Sequence[Gpu]) -> Iterator[Gpu | None]:
+    """The first of these to be free, also of other runs on this store."""
+    while gpus:
+        for gpu in gpus:
+            with locked(store.lock_file(f"gpu-{gpu.uuid.replace('/', '-')}"), wait=False) as free:
+                if free:
+                    yield gpu
+                    return
+        cancelled.wait(0.1)
+        check_cancelled()
+    yield None

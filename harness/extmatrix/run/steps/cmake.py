@@ -1,0 +1,134 @@
+"""A CMake program against libtorch: configured, built, and run by CTest."""
+
+import shutil
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+from extmatrix.model import ArchList, CaseResult, Finding
+from extmatrix.run.steps.workspace import INCELL, Workspace
+from extmatrix.system.logs import Log
+from extmatrix.system.process import Outcome
+
+WITNESS = "extmatrix-launches.so"
+_TEST_FILE = "CTestTestfile.cmake"
+_SCAFFOLDING = ("CMakeFiles", "CMakeCache.txt", "*.ninja", ".ninja_*", "cmake_install.cmake", "*.a")
+
+
+def library_path(space: Workspace) -> str:
+    """torch's libraries, and NVIDIA's beside them: cuDNN, NCCL, CUPTI and the rest."""
+    folders = space.facts["torch"]["library_dirs"]
+    return ":".join(filter(None, [*folders, space.variables().get("LD_LIBRARY_PATH")]))
+
+
+def variables(space: Workspace) -> dict[str, str]:
+    """What lets any CMake project find torch and link to it."""
+    known = space.variables()
+    prefixes = [f"{space.facts['torch']['folder']}/share/cmake", known.get("CMAKE_PREFIX_PATH")]
+    folders = [*space.facts["torch"]["library_dirs"]]
+    if space.facts["nvcc"]:
+        folders += [f"{space.tools.cuda_home}/lib64", f"{space.tools.cuda_home}/lib64/stubs"]
+    found = {
+        "CMAKE_GENERATOR": known.get("CMAKE_GENERATOR", "Ninja"),
+        "CMAKE_PREFIX_PATH": ":".join(filter(None, prefixes)),
+        # CMake 4 is our choice, and alone it refuses a project that asks for a version below 3.5.
+        "CMAKE_POLICY_VERSION_MINIMUM": known.get("CMAKE_POLICY_VERSION_MINIMUM", "3.5"),
+        "LDFLAGS": f"-Wl,-rpath-link,{':'.join(folders)} {known.get('LDFLAGS', '')}",
+    }
+    if space.facts["nvcc"]:
+        # Here the real toolkit must come first, or CMake takes the stand-in's folder for it.
+        toolkit = str(space.tools.cuda_home)
+        path = known["PATH"].replace(f"{space.work}/cuda/bin:", "")
+        path = path.replace(f"{space.work}/bin:", f"{space.work}/bin:{toolkit}/bin:")
+        found |= {"PATH": path, "CUDA_HOME": toolkit, "CUDA_PATH": toolkit}
+    if code := ArchList.parse(space.cell.arch):  # for a project that never asks torch
+        real = [f"{arch}-real" for arch in code.cubins] + [f"{arch}-virtual" for arch in code.ptx]
+        found["CUDAARCHS"] = ";".join(real).replace(".", "")
+    return found
+
+
+def is_elf(path: Path) -> bool:
+    if not path.is_file() or path.name == WITNESS or path.suffix == ".o":
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def build(space: Workspace, log: Log, source: Path, out: Path) -> tuple[Finding, ...]:
+    folder = space.work / "build"
+    shutil.rmtree(folder, ignore_errors=True)
+    options = ["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_SKIP_RPATH=ON"]
+    options += space.variables().get("CMAKE_ARGS", "").split()
+    commands: list[list[str | Path]] = [
+        ["cmake", "-S", source, "-B", folder, *options],
+        ["cmake", "--build", folder],
+    ]
+    if space.cell.uses_cuda:
+        launches = space.work / "tools" / INCELL / "launches.c"
+        commands.append(["cc", "-shared", "-fPIC", launches, "-ldl", "-o", folder / WITNESS])
+    for argv in commands:
+        outcome = space.run(argv, log, space.deadline("build"), variables(space))
+        if not outcome.ok:
+            return space.explain(outcome, log, "build", "The build")
+    shutil.copytree(folder, out, ignore=shutil.ignore_patterns(*_SCAFFOLDING), dirs_exist_ok=True)
+    if not (out / _TEST_FILE).exists():  # with no tests declared, each program is one
+        programs = [p.relative_to(out) for p in out.rglob("*") if is_elf(p) and ".so" not in p.name]
+        lines = [f"add_test([=[{name}]=] [=[{folder / name}]=])\n" for name in sorted(programs)]
+        (out / _TEST_FILE).write_text("".join(lines))
+    _substitute(out, sorted(space.private.items(), key=lambda item: -len(item[0])))
+    return ()
+
+
+def _substitute(folder: Path, pairs: list[tuple[str, str]]) -> None:
+    for script in (*folder.rglob("*.cmake"), *folder.rglob("*.tcl"), *folder.glob("*.json")):
+        text = script.read_text(errors="surrogateescape")
+        for old, new in pairs:
+            text = text.replace(old, new)
+        script.write_text(text, errors="surrogateescape")
+
+
+def place(space: Workspace, product: Path, checks: Path) -> None:
+    """Lay the build out where CTest's files expect it."""
+    product.rename(space.work / "build")
+    checks.mkdir(exist_ok=True)
+    (space.work / "src").symlink_to(checks)
+    _substitute(space.work / "build", [(name, path) for path, name in space.private.items()])
+    space.extra["LD_LIBRARY_PATH"] = ":".join(
+        [*{str(p.parent) for p in space.work.glob("build/**/*.so*")}, library_path(space)]
+    )
+
+
+def run_tests(
+    space: Workspace, log: Log, step: str, under: list[str]
+) -> tuple[Outcome, list[CaseResult] | None, set[str]]:
+    """The cases, or None if CTest gave no result, and the kernels that were launched."""
+    folder, work = space.work / "build", space.work
+    results, launches = work / "calls/ctest.xml", work / "calls/launches"
+    results.unlink(missing_ok=True)
+    launches.write_text("")
+    watch = {}
+    if space.request.gpu and not under:  # the sanitizer needs the driver's one injection slot
+        major = space.facts["torch"]["cuda"].partition(".")[0]
+        watch = {
+            "CUDA_INJECTION64_PATH": str(folder / WITNESS),
+            "EXTMATRIX_LAUNCHES": str(launches),
+        }
+        watch["EXTMATRIX_CUPTI"] = f"libcupti.so.{major}"
+    argv = [*under, "ctest", "--test-dir", str(folder), "--verbose", "--output-junit", str(results)]
+    outcome = space.run(argv, log, space.deadline(step), watch)
+    if outcome.timed_out or not (results.exists() or outcome.ok):
+        return outcome, None, set()
+    cases = ET.parse(results).iter("testcase") if results.exists() else ()
+    return outcome, [_case(case) for case in cases], set(launches.read_text().split())
+
+
+def _case(case: ET.Element) -> CaseResult:
+    name, seconds = case.get("name", ""), float(case.get("time", 0))
+    output = case.findtext("system-out", "").strip()[-8000:]
+    last = output.rpartition("\n")[2][:1000]
+    skipped = case.find("skipped")
+    why = "" if skipped is None else skipped.get("message", "")
+    if case.get("status") == "run":
+        return CaseResult(name, "passed", seconds)
+    if case.get("status") == "disabled" or why.startswith("SKIP_"):
+        return CaseResult(name, "skipped", seconds, last or why)
+    return CaseResult(name, "failed", seconds, last or why or "It exited with an error.", output)

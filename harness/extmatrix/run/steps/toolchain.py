@@ -1,0 +1,139 @@
+"""Puts the cell's compilers in front of a build, each behind the launcher."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from extmatrix import compat
+from extmatrix.run.steps.workspace import INCELL, Workspace
+from extmatrix.system import machine
+from extmatrix.system.files import sha256_file, sha256_json
+
+_HEADERS = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp", ".ipp", ""}
+_TOOLKIT_FOLDERS = ("include", "lib64", "lib", "nvvm", "targets", "extras", "version.json")
+
+
+def _script(path: Path, *lines: str) -> None:
+    path.write_text("\n".join(["#!/bin/sh", *lines, ""]))
+    path.chmod(0o755)
+
+
+def _prefix_maps(space: Workspace) -> list[str]:
+    """Keep this machine's folders out of __FILE__, and so out of the binary."""
+    compiler = space.facts["compiler"]
+    if compat.numbers(compiler["version"]) < ((10,) if compiler["family"] == "clang" else (8,)):
+        return []
+    folders = sorted(space.private.items(), key=lambda item: len(item[0]))  # the last match wins
+    return [f"-ffile-prefix-map={folder}={name[1:].lower()}" for folder, name in folders]
+
+
+def _aliases(space: Workspace) -> dict[str, str]:
+    """For each folder of this machine, one that exists nowhere."""
+    aliases: dict[str, str] = {}
+    for folder, name in space.private.items():
+        alias = f"/nonexistent/{name[1:].lower()}"
+        aliases[folder] = f"{alias}{len(aliases)}" if alias in aliases.values() else alias
+    return aliases
+
+
+def install(space: Workspace) -> None:
+    """Write the stand-ins, and set the variables by which builds find them."""
+    cell, tools, bin_folder = space.cell, space.tools, space.work / "bin"
+    if not space.facts["compiler"]:
+        return
+    code = f'import sys; sys.path.insert(0, "{space.work}/tools")\n'
+    code += f"from {INCELL}.launch import main; main()"
+    launch = shlex.join([tools.python, "-I", "-S", "-c", code, f"{space.work}/launch.json"])
+    # torch picks its table of compiler versions by the first letters of CXX, so no path.
+    cc, cxx = ("clang", "clang++") if cell.compiler.startswith("clang") else ("gcc", "g++")
+    for role, program, names in (
+        ("cc", tools.cc, {cc, "cc", "gcc"}),
+        ("cxx", tools.cxx, {cxx, "c++", "g++"}),
+    ):
+        direct = shlex.join([str(program), *_prefix_maps(space)])
+        for name in names:
+            plain = '[ -n "$EXTMATRIX_COMPILING" ] && [ -z "$EXTMATRIX_LINE_INFO" ]'
+            under_nvcc = f'{plain} && exec {direct} "$@"'
+            _script(bin_folder / name, under_nvcc, f'exec {launch} {role} "$@"')
+    _script(bin_folder / "extmatrix-miss", f'exec {launch} miss "$@"')
+    space.extra.update(CC=cc, CXX=cxx, TORCH_NO_COMPILER_WRAPPER="1")
+    if space.facts["nvcc"]:
+        _install_nvcc(space, launch, cxx)
+    configure(space, None)
+
+
+def _install_nvcc(space: Workspace, launch: str, cxx: str) -> None:
+    toolkit, work = str(space.tools.cuda_home), space.work
+    # The same CUDA_HOME in every cell lets cells with different toolkits share .cpp objects.
+    view = work / "cuda"
+    (view / "bin").mkdir(parents=True)
+    for name in _TOOLKIT_FOLDERS:
+        (view / name).symlink_to(f"{toolkit}/{name}")
+    for name in ("ptxas", "nvlink", "fatbinary", "cuobjdump", "crt"):
+        (view / "bin" / name).symlink_to(f"{toolkit}/bin/{name}")
+    _script(view / "bin/nvcc", f'exec {launch} nvcc "$@"')
+    _script(work / "bin/extmatrix-nvcc", "shift", f'exec {launch} nvcc "$@"')
+    space.extra.update(
+        PATH=f"{view}/bin:{space.variables()['PATH']}",
+        CUDA_HOME=str(view),
+        PYTORCH_NVCC=f"{view}/bin/nvcc",
+        # CMake inspects nvcc's surroundings, so it gets the real one, with a launcher.
+        CUDACXX=f"{toolkit}/bin/nvcc",
+        CUDAToolkit_ROOT=toolkit,
+        CUDA_BIN_PATH=toolkit,
+        CUDAHOSTCXX=f"{work}/bin/{cxx}",
+        CMAKE_CUDA_COMPILER_LAUNCHER=f"{work}/bin/extmatrix-nvcc",
+    )
+    # With no list and no GPU torch dies, even when the project has flags of its own in reserve.
+    arch = space.cell.arch
+    space.extra["TORCH_CUDA_ARCH_LIST"] = "8.0" if arch == "project" else arch
+
+
+def _identities(space: Workspace, source: Path) -> dict[str, str]:
+    """What a cached object depends on, beyond its flags and the files that it included."""
+    headers = [path for path in source.rglob("*") if path.suffix in _HEADERS and path.is_file()]
+    names = sorted(str(path.relative_to(source)) for path in headers if ".git" not in path.parts)
+    tools = space.work / "tools" / INCELL
+    launcher = [sha256_file(tools / name) for name in ("launch.py", "line_info.py")]
+    # A new header can shadow an old one, which ccache's list of includes would not notice.
+    host = [launcher, space.facts["compiler"]["identity"], space.facts["torch"]["version"], names]
+    # nvcc's own list may lack a header that only some architectures include.
+    contents = [sha256_file(source / name) for name in names if Path(name).suffix]
+    return {
+        "host": sha256_json(host),
+        "host+toolkit": sha256_json([host, space.facts["nvcc"]]),
+        "nvcc": sha256_json([host, space.facts["nvcc"], contents]),
+    }
+
+
+def configure(space: Workspace, source: Path | None, alone: bool = False) -> None:
+    """Tell the launcher what to do. Only compiles of a known `source` are cached."""
+    tools, request, nvcc = space.tools, space.request, space.facts["nvcc"]
+    slots = request.settings.jobs or machine.compile_slots()
+    cached = source is not None and request.settings.compile_cache and tools.ccache
+    config: dict[str, Any] = {
+        "work": str(space.work),
+        "programs": {"cc": tools.cc, "cxx": tools.cxx, "nvcc": f"{tools.cuda_home}/bin/nvcc"},
+        "python_prefix": space.facts["prefixes"][0],
+        "prefix_maps": _prefix_maps(space),
+        "aliases": _aliases(space),
+        "random_seed": bool(nvcc and nvcc["random_seed"]),
+        "nvcc_flags": ["-lineinfo"] if space.cell.extension.sanitize else [],
+        "pool": str(request.store.compiles),
+        "slots": slots,
+        "alone": alone,
+        "ccache": tools.ccache if cached else None,
+        "cache": str(request.store.compiles / "ccache"),
+        "identities": _identities(space, source) if cached and source else {},
+    }
+    (space.work / "launch.json").write_text(json.dumps(config))
+    jobs = "1" if alone else str(slots)
+    space.extra.update(MAX_JOBS=jobs, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
+
+
+def events(space: Workspace, kind: str) -> list[dict[str, Any]]:
+    """What the launcher noted: `asked`, `compiled` or `linked`."""
+    record = space.work / "compiles.jsonl"
+    lines = record.read_text().splitlines() if record.exists() else []
+    return [event for event in map(json.loads, lines) if event["event"] == kind]

@@ -1,0 +1,1 @@
+"""Processes, logs, files and this machine's resources."""

@@ -1,0 +1,219 @@
+"""The search itself. It is given a function that tries a cell, and does no I/O of its own."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Literal
+
+from extmatrix.matrix.plan import judge
+from extmatrix.model import CellResult, Extension, Finding, PlannedCell, Status, first_error
+from extmatrix.model.errors import CancelledError, InputError, MachineError
+from extmatrix.triage.bisect.axes import Point, between, cell_at, differing
+
+Mark = Literal["good", "bad", "skipped"]
+
+# The axis to try first, by the bad cell's cause.
+_SUSPECTS = {
+    "compiler-too-new": "compiler",
+    "compiler-too-old": "compiler",
+    "cuda-header-missing": "cuda",
+    "arch-unsupported": "arch",
+    "arch-too-old-for-code": "arch",
+    "no-kernel-image": "arch",
+    "python-abi-mismatch": "python",
+}
+_UNEXPLAINED = Finding("unrecognised", "error", "It gave no reason.")
+
+
+@dataclass(frozen=True)
+class Trial:
+    planned: PlannedCell
+    mark: Mark
+    result: CellResult | None  # None if the planner's word was enough
+    reason: Finding | None
+
+    @property
+    def machine_failed(self) -> bool:
+        return bool(self.result and self.result.status is Status.ERROR)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self.planned.cell.info),
+            "mark": self.mark,
+            "status": self.result.status if self.result else Status.REJECTED,
+            "findings": [self.reason.to_json()] if self.reason else [],
+        }
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    axes: tuple[str, ...]  # several if they could not be changed one at a time
+    good: Point
+    bad: Point
+    untested: tuple[str, ...]  # skipped values between the two: any may be the first bad one
+    finding: Finding
+    trials: tuple[Trial, ...]
+
+    @property
+    def builds(self) -> int:
+        return sum(trial.result is not None for trial in self.trials)
+
+    def to_json(self) -> dict[str, Any]:
+        axis = self.axes[0]
+        return {
+            "axis": axis,
+            "last_good": self.good[axis],
+            "first_bad": self.bad[axis],
+            "untested": list(self.untested),
+            "changed_with": {other: [self.good[other], self.bad[other]] for other in self.axes[1:]},
+            "findings": [self.finding.to_json()],
+            "builds": self.builds,
+            "trials": [trial.to_json() for trial in self.trials],
+        }
+
+
+def search(
+    extension: Extension,
+    good: Point,
+    bad: Point,
+    platform: str,
+    run: Callable[[PlannedCell], CellResult],
+    tell: Callable[[Trial], None] = lambda trial: None,
+) -> Conclusion:
+    state = _Search(extension, good, bad, platform, run, tell)
+    state.check_ends()
+    untested: list[str] = []
+    halved: list[str] = []
+    while True:
+        state.isolate()
+        axes = state.axes()
+        if axes[0] in halved:
+            break
+        halved.append(axes[0])
+        untested = state.halve(axes[0])
+    finding = state.trial(state.bad).reason or _UNEXPLAINED
+    left = [v for v in between(axes[0], state.good[axes[0]], state.bad[axes[0]]) if v in untested]
+    trials = tuple(state.trials.values())
+    return Conclusion(tuple(axes), state.good, state.bad, tuple(left), finding, trials)
+
+
+class _Search:
+    """`good` and `bad` only ever move to cells that were really seen to be so."""
+
+    def __init__(
+        self,
+        extension: Extension,
+        good: Point,
+        bad: Point,
+        platform: str,
+        run: Callable[[PlannedCell], CellResult],
+        tell: Callable[[Trial], None],
+    ) -> None:
+        self.good, self.bad = good, bad
+        self.trials: dict[str, Trial] = {}
+        self._extension, self._platform = extension, platform
+        self._run, self._tell = run, tell
+        self._cause: str | None = None
+        self._needs_gpu = False
+
+    def axes(self) -> list[str]:
+        suspect = _SUSPECTS.get(self._cause or "")
+        return sorted(differing(self.good, self.bad), key=lambda axis: axis != suspect)
+
+    def check_ends(self) -> None:
+        bad = self.trial(self.bad, end=True)
+        self._expect(bad, "bad")
+        assert bad.result and bad.reason
+        self._cause = bad.reason.cause
+        step = bad.result.stopped_at
+        on_gpu = bool(bad.result.observed.get("gpu")) or bool(self.bad["gpu"])
+        self._needs_gpu = on_gpu and bool(step and step.name in ("test", "sanitize", "time"))
+        self._expect(self.trial(self.good, end=True), "good")
+
+    def _expect(self, trial: Trial, mark: Mark) -> None:
+        if trial.mark == mark:
+            return
+        name, reason = f"{mark.upper()}, {trial.planned.cell.id},", trial.reason or _UNEXPLAINED
+        if trial.machine_failed:
+            raise MachineError(f"{name} could not be tried: {reason.message}", reason.fix)
+        if mark == "bad":
+            fix = "Check the order: GOOD comes first. A failure on a GPU shows only with one."
+            raise InputError(f"{name} does not fail here.", fix)
+        raise InputError(f"{name} is not good: {reason.message}", reason.fix)
+
+    def isolate(self) -> None:
+        """Carry one axis at a time from either end to the other, until one axis parts them."""
+        while len(self.axes()) > 1 and any(self._moved(point) for point in self._swaps()):
+            pass
+
+    def _swaps(self) -> Iterator[Point]:
+        for axis in self.axes():
+            yield self.good | {axis: self.bad[axis]}
+            yield self.bad | {axis: self.good[axis]}
+
+    def _moved(self, point: Point) -> bool:
+        mark = self.trial(point).mark
+        if mark == "good":
+            self.good = point
+        elif mark == "bad":
+            self.bad = point
+        return mark != "skipped"
+
+    def halve(self, axis: str) -> list[str]:
+        """Bisect along one axis. Returns the values that had to be skipped."""
+        skipped: list[str] = []
+        while True:
+            values = between(axis, self.good[axis], self.bad[axis])
+            middle = (len(values) - 1) / 2
+            left = [at for at, value in enumerate(values) if value not in skipped]
+            if not left:
+                return skipped
+            value = values[min(left, key=lambda at: abs(at - middle))]
+            if not self._moved(self._companions(axis, value)):
+                skipped.append(value)
+
+    def _companions(self, axis: str, value: str) -> Point:
+        """The point at that value; axes that are tied to this one take an end's value that fits."""
+        others = [other for other in self.axes() if other != axis]
+        options = [(self.good[other], self.bad[other]) for other in others]
+        points = [
+            self.good | dict(zip(others, values, strict=True)) | {axis: value}
+            for values in product(*options)
+        ]
+        if "cuda" in others and "none" not in (self.good["cuda"], self.bad["cuda"]):
+            points += [point | {"cuda": "auto"} for point in points]
+
+        def rank(point: Point) -> tuple[bool, bool]:
+            planned = self._planned(point)
+            return planned.verdict == "rejected", not planned.cell.torch_on_pypi
+
+        return min(points, key=rank)
+
+    def _planned(self, point: Point) -> PlannedCell:
+        return judge(cell_at(self._extension, point), self._platform)
+
+    def trial(self, point: Point, end: bool = False) -> Trial:
+        planned = self._planned(point)
+        if planned.cell.id not in self.trials:
+            errors = [finding for finding in planned.findings if finding.severity == "error"]
+            other = next((error for error in errors if error.cause != self._cause), None)
+            if other and not end:
+                trial = Trial(planned, "skipped", None, other)
+            else:
+                trial = self._marked(planned, self._run(planned))
+            self.trials[planned.cell.id] = trial
+            self._tell(trial)
+        return self.trials[planned.cell.id]
+
+    def _marked(self, planned: PlannedCell, result: CellResult) -> Trial:
+        if result.status is Status.CANCELLED:
+            raise CancelledError
+        reason = first_error(result.findings) or next(iter(result.findings), _UNEXPLAINED)
+        if result.status is Status.FAILED and self._cause in (None, reason.cause):
+            return Trial(planned, "bad", result, reason)
+        # A cell whose kernels never ran says nothing about a failure on the GPU.
+        if result.status is Status.PASSED or (
+            result.status is Status.BUILT and not self._needs_gpu
+        ):
+            return Trial(planned, "good", result, None)
+        return Trial(planned, "skipped", result, reason)

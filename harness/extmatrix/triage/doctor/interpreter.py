@@ -1,0 +1,76 @@
+"""The user's Python and its torch, seen from another process."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from extmatrix import compat
+from extmatrix.model.errors import InputError
+from extmatrix.triage.doctor.facts import Python, Torch
+from extmatrix.triage.doctor.programs import output
+
+_PROBE = Path(__file__).with_name("probe.py")
+_IN_A_FOLDER = ("bin/python", "Scripts/python.exe", "python.exe")
+_FIX = "Give --python an interpreter, or the folder of a virtual or conda environment."
+
+
+def inspect_python(chosen: str | None) -> Python:
+    """By default the PATH's `python`; but the one that runs extmatrix, if only that has torch."""
+    if chosen:
+        path = Path(os.path.expanduser(chosen))  # noqa: PTH111 (Path.expanduser can raise)
+        inside = (str(path / name) for name in _IN_A_FOLDER if (path / name).is_file())
+        if found := _inspect(next(inside, None) or shutil.which(str(path)) or str(path)):
+            return found
+        raise InputError(f"{chosen} does not run as Python 3.6 or newer.", _FIX)
+    usual = shutil.which("python") or shutil.which("python3")
+    answers = []
+    for executable in dict.fromkeys(filter(None, (usual, sys.executable))):
+        if answer := _inspect(executable):
+            if answer.torch:
+                return answer
+            answers.append(answer)
+    if not answers:
+        raise InputError("No Python here answers.", _FIX)
+    return answers[0]
+
+
+def _inspect(executable: str) -> Python | None:
+    said = output(executable, "-c", _PROBE.read_text(encoding="utf-8"), timeout=300)
+    facts: dict[str, Any] = {}
+    for line in re.findall(r"(?m)^extmatrix-facts (\{.*\})", said):
+        with suppress(ValueError):
+            facts |= json.loads(line)
+    if "version" not in facts:
+        return None
+    headers = (Path(folder, "Python.h") for folder in facts["includes"] if folder)
+    return Python(
+        executable=facts["executable"],
+        version=facts["version"],
+        header=next((str(header) for header in headers if header.is_file()), None),
+        site=tuple(facts["site"]),
+        numpy=facts["numpy"],
+        setuptools=facts["setuptools"],
+        torch=_torch(facts) if facts["torch_file"] else None,
+    )
+
+
+def _torch(facts: dict[str, Any]) -> Torch:
+    folder, error = Path(facts["torch_file"]).parent, None
+    if "torch" not in facts:
+        error = facts.get("error", "the process died")[:1000]
+        with suppress(OSError):
+            text = (folder / "version.py").read_text(errors="replace")
+            stated = dict(re.findall(r"(?m)^(\w+)(?::[^=]+)? = ['\"](.+)['\"]", text))
+            facts = {**facts, **stated, "torch": stated.get("__version__")}
+    return Torch(
+        version=facts.get("torch") or "?",
+        build="rocm" if facts.get("hip") else compat.build_of_cuda(facts.get("cuda") or "none"),
+        folder=str(folder),
+        archs=tuple(facts.get("archs", ())),
+        import_error=error,
+    )

@@ -1,0 +1,176 @@
+"""The cell nearest to a report that a back end can really provide.
+
+A fault of the reported combination is kept, by other versions if need be. No new one is added.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from extmatrix import compat
+from extmatrix.compat import cuda_of_build, minor
+from extmatrix.compat.setups import Setup, check_setup, nvcc_takes
+from extmatrix.matrix.config import make_cell
+from extmatrix.matrix.plan import judge
+from extmatrix.model import Arch, ArchList, Cell, Finding, PlannedCell
+from extmatrix.triage.repro.problems import combination
+from extmatrix.triage.repro.reported import Reported
+
+_COMPILERS = {"gcc": range(7, 17), "clang": range(8, 24)}  # on conda-forge
+INSTALLABLE = tuple(v for v in compat.CUDA_VERSIONS if compat.between(v, *compat.CONDA_CUDA))
+_TARGETS = sorted({arch for _, arch in compat.COMMON_GPUS} | {Arch(5, 0)})
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What the back end can get."""
+
+    platform: str = "linux-64"
+    installs: bool = True  # false for `host`, which must already have what the report names
+    pypi_only: bool = False  # PyTorch's own index is out of reach
+
+
+def nearest(reported: Reported, usual: Cell, supply: Supply) -> PlannedCell:
+    """`usual` gives the extension, and the values that the report leaves open."""
+    torch, build, cuda = _base(reported, usual, supply)
+    python = _python(reported, usual, torch)
+    compiler = _compiler(reported, usual, torch, cuda, supply)
+    arch = _arch(reported, usual, torch, cuda)
+
+    def planned(version: str) -> PlannedCell:
+        axes = {"python": python, "cuda": cuda, "compiler": compiler, "arch": arch}
+        return judge(make_cell(usual.extension, torch=version, **axes), supply.platform)
+
+    chosen = planned(torch)
+    if build and chosen.cell.torch_build != build:
+        chosen = planned(f"{torch}+{build}")
+    return chosen
+
+
+def _closest(versions: Iterable[str], wanted: str) -> str:
+    def distance(version: str) -> tuple[int, int]:
+        (major, small), (to_major, to_small) = minor(version), minor(wanted)
+        gap = (major - to_major) * 100 + small - to_small
+        return abs(gap), gap
+
+    return min(versions, key=distance)
+
+
+def _torch(reported: Reported, usual: Cell, supply: Supply) -> str:
+    if not reported.torch:
+        cuda, python = reported.torch_cuda or reported.cuda, reported.python
+        known = [v for v in compat.TORCH_VERSIONS if not cuda or _has_major(v, cuda)]
+        known = [v for v in known if python in compat.torch_pythons(v)] or known
+        wanted = usual.torch if usual.torch[0].isdigit() else compat.TORCH_VERSIONS[-1]
+        return _closest(known or compat.TORCH_VERSIONS, wanted)
+    row, numbers = compat.release(reported.torch), compat.numbers(reported.torch)
+    if row is None:
+        # The next release or two may be out; a version far beyond them is a typing error.
+        newest = minor(compat.TORCH_VERSIONS[-1])
+        likely = reported.is_release and newest < minor(reported.torch) <= (
+            newest[0],
+            newest[1] + 6,
+        )
+        if likely or not supply.installs:
+            return ".".join(map(str, numbers))
+        return _closest(compat.TORCH_VERSIONS, reported.torch)
+    is_newest = row.version == compat.TORCH_VERSIONS[-1]
+    exact = reported.is_release and len(numbers) == 3
+    if exact and (numbers[2] <= row.last_patch or is_newest) and (row.last_patch or numbers[2]):
+        return f"{row.version}.{numbers[2]}"
+    return row.version
+
+
+def _has_major(torch: str, cuda: str) -> bool:
+    return any(minor(cuda_of_build(b))[0] == minor(cuda)[0] for b in compat.torch_builds(torch))
+
+
+def _base(reported: Reported, usual: Cell, supply: Supply) -> tuple[str, str | None, str]:
+    """torch, its build (None leaves that to the planner) and the toolkit."""
+    torch, cuda, built_for = _torch(reported, usual, supply), reported.cuda, reported.torch_cuda
+    cpu_only = reported.torch_build in ("cpu", "rocm") or reported.system == "macos"
+    if cpu_only or (not usual.uses_cuda and not usual.extension.kernels):
+        return torch, None, "none"
+    if not supply.installs or not compat.release(torch):
+        wanted = cuda or built_for or "auto"
+        if supply.installs and wanted != "auto":
+            wanted = _closest(INSTALLABLE, wanted)
+        return torch, None if supply.pypi_only or not built_for else reported.torch_build, wanted
+    if cuda and built_for:
+        agree = minor(cuda)[0] == minor(built_for)[0]
+    else:
+        agree = not cuda or not compat.release(reported.torch or "") or _has_major(torch, cuda)
+    later = [version for version in compat.TORCH_VERSIONS if minor(version) > minor(torch)]
+    for version in (torch, *later):
+        for build in _builds(version, built_for or cuda, bool(built_for), supply):
+            own = cuda_of_build(build)
+            fitting = [v for v in INSTALLABLE if (minor(v)[0] == minor(own)[0]) == agree]
+            if fitting:
+                # A toolkit that was torch's own stays torch's own.
+                near = cuda if cuda and (cuda != built_for or cuda in fitting) else own
+                return version, build, _closest(fitting, near)
+    return torch, None, "auto"
+
+
+def _builds(torch: str, cuda: str | None, stated: bool, supply: Supply) -> list[str]:
+    """The release's builds, the likeliest to be the user's first."""
+    pypi = compat.pypi_build(torch) or ""
+    if supply.pypi_only or not cuda:
+        return [pypi]
+
+    def rank(build: str) -> tuple[bool, bool, bool, tuple[int, int]]:
+        own = cuda_of_build(build)
+        exact = stated and own == cuda
+        return not exact, minor(own)[0] != minor(cuda)[0], build != pypi, minor(own)
+
+    return sorted(compat.torch_builds(torch), key=rank)
+
+
+def _python(reported: Reported, usual: Cell, torch: str) -> str:
+    wanted = reported.python or usual.python
+    pythons = compat.torch_pythons(torch) or compat.torch_pythons(compat.TORCH_VERSIONS[-1])
+    usable = [version for version in pythons if minor(version) >= (3, 9)]
+    return wanted if wanted in usable else _closest(usable, wanted)
+
+
+def error_causes(findings: Iterable[Finding]) -> set[str]:
+    return {f.cause for f in findings if f.severity == "error"}
+
+
+def _compiler(reported: Reported, usual: Cell, torch: str, cuda: str, supply: Supply) -> str:
+    usable = reported.compiler and reported.system != "windows" and "msvc" not in reported.compiler
+    wanted = (usable and reported.compiler) or usual.compiler
+    if not supply.installs:
+        return wanted
+    family, major = wanted.partition("-")[0], minor(wanted)[0]
+    theirs = error_causes(combination(reported)) if usable else set()
+    toolkit = cuda if cuda[0].isdigit() else None
+
+    def rank(version: int) -> tuple[bool, int]:
+        setup = Setup(torch=torch, cuda=toolkit, compiler=f"{family}-{version}")
+        new = error_causes(check_setup(setup)) - theirs - {"cuda-version-mismatch"}
+        return bool(new), abs(version - major)
+
+    return f"{family}-{min(_COMPILERS[family], key=rank)}"
+
+
+def _arch(reported: Reported, usual: Cell, torch: str, cuda: str) -> str:
+    if cuda == "none" or usual.arch == "project":
+        return usual.arch
+    wanted = reported.arch_list or ArchList(reported.gpus)
+    if not wanted:
+        wanted = ArchList.parse(compat.expand_archs(usual.arch, torch)) or ArchList((Arch(8, 0),))
+
+    def builds(arch: Arch) -> bool:
+        span = compat.torch_span(arch)
+        known = bool(span and span.holds(torch)) or compat.newer_than_table(torch)
+        return known and (cuda == "auto" or nvcc_takes(cuda, arch))
+
+    refused = "arch-unsupported" in error_causes(combination(reported))
+
+    def fit(arch: Arch) -> Arch:
+        if builds(arch) or (refused and arch.major >= 3):
+            return arch
+        usable = [target for target in _TARGETS if builds(target)] or [Arch(8, 0)]
+        return max((target for target in usable if target <= arch), default=usable[0])
+
+    return str(ArchList(*(tuple(sorted(set(map(fit, a)))) for a in (wanted.cubins, wanted.ptx))))

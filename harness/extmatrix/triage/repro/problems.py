@@ -1,0 +1,91 @@
+"""What is wrong in a report: with its combination, and by its log."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from extmatrix import compat
+from extmatrix.compat.setups import check_setup, toolkit_fits
+from extmatrix.model import Finding
+from extmatrix.triage.repro.reported import Reported
+
+_SEVERITIES = ("error", "warning", "info")
+# A log that ends in one of these shows a symptom; a fault of the combination explains more.
+_VAGUE = ("unrecognised", "source-error", "crashed", "test-failed")
+
+
+def known_versions(reported: Reported) -> dict[str, str]:
+    """For the diagnosis of the report's log."""
+    names = ("torch", "torch_cuda", "cuda", "compiler", "python")
+    return {name: value for name in names if (value := getattr(reported, name))}
+
+
+def problems(reported: Reported, in_log: Sequence[Finding] = ()) -> list[Finding]:
+    """The root cause first. Where log and tables agree on a cause, it is told once."""
+    own = [*_shadowed(reported, in_log), *combination(reported), *_absent(reported)]
+    shown = {finding.cause for finding in in_log if finding.severity == "error"}
+    own = [finding for finding in own if finding.cause not in shown]
+    told = {finding.cause for finding in own}
+    in_log = [f for f in in_log if f.severity == "error" or f.cause not in told]
+    return sorted(
+        [*in_log, *own],
+        key=lambda f: (
+            _SEVERITIES.index(f.severity),
+            f.cause != "nvcc-shadowed",
+            f.cause in _VAGUE,
+        ),
+    )
+
+
+def combination(reported: Reported) -> list[Finding]:
+    # On Windows torch builds with cl, whichever gcc is on the PATH.
+    unused = reported.system == "windows" and not (reported.compiler or "").startswith("msvc")
+    found = check_setup(replace(reported, compiler=None) if unused else reported)
+    if reported.cuda_is_prose:
+        doubt = " If that version came from nvidia-smi, it is not the toolkit's: see `nvcc -V`."
+        found = [
+            replace(f, fix=f.fix + doubt) if f.cause == "cuda-version-mismatch" else f
+            for f in found
+        ]
+    torch, python = reported.torch, reported.python
+    pythons = compat.torch_pythons(torch or "")
+    lacking = pythons and reported.is_release and python not in pythons
+    if torch and python and lacking and not compat.unofficial(torch, python):
+        message = f"torch {torch} has no wheel for Python {python}."
+        fix = f"Use one of Python {', '.join(pythons)}."
+        found.append(Finding("python-unsupported", "warning", message, fix))
+    return found
+
+
+def _shadowed(reported: Reported, in_log: Sequence[Finding]) -> Iterator[Finding]:
+    """The nvcc that answers does not fit, and another toolkit on that machine would."""
+    cuda, built_for = reported.cuda, reported.torch_cuda
+    better = [version for version in reported.other_toolkits if toolkit_fits(reported, version)]
+    if cuda and better and not toolkit_fits(reported, cuda) and not reported.cuda_is_prose:
+        best = built_for if built_for in better else better[-1]
+        # collect_env asks the PATH, and the build may have had CUDA_HOME.
+        hit = any(f.cause in ("arch-unsupported", "cuda-version-mismatch") for f in in_log)
+        yield Finding(
+            "nvcc-shadowed",
+            "error" if hit else "warning",
+            f"nvcc {cuda} is found first, although the report also shows CUDA {best}, which fits.",
+            f"Set CUDA_HOME to the folder of CUDA {best}, and put its bin first on the PATH.",
+        )
+
+
+def _absent(reported: Reported) -> Iterator[Finding]:
+    if "torch" in reported.lacks:
+        message = "The Python that made the report cannot import torch."
+        yield Finding("torch-missing", "warning", message, "Install torch before the extension.")
+    if "compiler" in reported.lacks:
+        message = "Neither gcc nor clang is on the PATH."
+        yield Finding("compiler-missing", "error", message, "Install g++.")
+    if "nvcc" in reported.lacks and reported.torch_build not in ("cpu", "rocm"):
+        message = "No nvcc is on the PATH, and torch does not bring one."
+        if reported.driver_cuda:
+            message += f" nvidia-smi's CUDA {reported.driver_cuda} is only the driver's limit."
+        wanted = f"the CUDA {reported.torch_cuda}" if reported.torch_cuda else "a CUDA"
+        fix = f"To build kernels, install {wanted} toolkit and point CUDA_HOME at it."
+        yield Finding("nvcc-missing", "warning", message, fix)
+    if reported.torch_build == "cpu" and reported.gpus and not reported.cuda:
+        message = f"There is a GPU, but torch {reported.torch} is built without CUDA."
+        yield Finding("cpu-only-build", "warning", message, "Install a CUDA build of torch.")

@@ -1,0 +1,232 @@
+import codecs
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from extmatrix.adopt.init import initialise
+from extmatrix.adopt.init.choice import choose
+from extmatrix.adopt.init.traits import read_traits
+from extmatrix.matrix.config import load_matrix
+from extmatrix.matrix.plan import Selection, select
+from extmatrix.model import Arch
+from extmatrix.model.errors import InputError
+from support import ROOT, extmatrix
+from support.cells import run, tiny, verdict, write
+
+SETUP = "from torch.utils.cpp_extension import CUDAExtension\n{}\nsetup(name='ops', {})\n"
+
+
+def cuda_project(folder, lines="", keywords="", files=None):
+    write(folder, {"setup.py": SETUP.format(lines, keywords), "kernel.cu": "", **(files or {})})
+    return folder
+
+
+def planned(folder):
+    """The default cell of a new matrix, in which no cell of any tier draws an objection."""
+    initialise(folder)
+    matrix = load_matrix(folder / "matrix.yaml")
+    assert {each.verdict for each in select(matrix, Selection(("all",))).cells} == {"ok"}
+    (first,) = select(matrix, Selection()).cells
+    return first.cell
+
+
+def torches(folder):
+    return [cell.torch for cell in load_matrix(folder / "matrix.yaml").cells]
+
+
+@pytest.mark.parametrize("sample", sorted((ROOT / "extensions").iterdir()), ids=lambda p: p.name)
+def test_each_sample_gets_the_settings_of_our_own_matrix(sample, tmp_path):
+    cell = planned(shutil.copytree(sample, tmp_path / sample.name))
+    ours = load_matrix(ROOT / "matrix.yaml").extensions[sample.name]
+    assert (cell.extension.name, cell.extension.kernels) == (ours.name, ours.kernels)
+    assert (cell.torch, cell.compiler, cell.python) == ("2.11", "gcc-13", "3.12")
+    assert (cell.cuda, cell.arch) == (("13.0", "8.0;9.0+PTX") if ours.kernels else ("none", "none"))
+    assert cell.extension.import_name == (sample.name if "jit" in sample.name else None)
+    assert (cell.extension.env, cell.extension.test, cell.extension.bench) == ({}, None, None)
+
+
+@pytest.mark.parametrize(
+    ("lines", "env"),
+    [
+        ("os.getenv('FORCE_ONLY_CUDA')\nos.getenv('FORCE_CUDA', '0') == '1'", {"FORCE_CUDA": "1"}),
+        ('os.environ.get("OPS_WITH_CUDA", "OFF") == "ON"', {"OPS_WITH_CUDA": "ON"}),
+        ('os.getenv("OPS_FORCE_BUILD", "FALSE") == "TRUE"', {"OPS_FORCE_BUILD": "TRUE"}),
+        ('if os.getenv(\n    "FORCE_CUDA", "no"\n) == "yes": pass', {"FORCE_CUDA": "yes"}),
+        ("os.getenv('SKIP_BUILD_CUDA'), os.getenv('NO_CUDA_EXT'), os.getenv('FORCE_ONLY_CPU')", {}),
+        ("# os.getenv('FORCE_CUDA')\nos.environ['USE_CUDA_GRAPHS']", {}),
+    ],
+)
+def test_switches(tmp_path, lines, env):
+    assert planned(cuda_project(tmp_path, lines)).extension.env == env
+
+
+@pytest.mark.parametrize(
+    ("lines", "assumed"),
+    [
+        ("cuda = torch.cuda.is_available()", True),
+        ("arch = torch.cuda.get_device_capability()", True),
+        ("cuda = torch.cuda.is_available() or os.getenv('FORCE_CUDA')", False),
+        ("cuda = CUDA_HOME is not None", False),
+    ],
+)
+def test_a_gpu_is_assumed_only_where_no_switch_will_do(tmp_path, lines, assumed):
+    assert planned(cuda_project(tmp_path, lines)).extension.assume_gpu == assumed
+
+
+@pytest.mark.parametrize(
+    ("lines", "arch", "cuda"),
+    [
+        ("nvcc = ['-gencode', 'arch=compute_80,code=sm_80']", "project", "13.0"),
+        ("nvcc = ['-arch=sm_70']", "project", "12.8"),  # which CUDA 13 dropped
+        ("os.environ['TORCH_CUDA_ARCH_LIST'] = '7.0;8.6+PTX'", "project", "12.8"),
+        ("nvcc = [] if os.getenv('TORCH_CUDA_ARCH_LIST') else ['-arch=sm_70']", None, "13.0"),
+        ("os.environ.setdefault('TORCH_CUDA_ARCH_LIST', '7.0')", None, "13.0"),
+    ],
+)
+def test_architectures_of_its_own(tmp_path, lines, arch, cuda):
+    cell = planned(cuda_project(tmp_path, lines))
+    assert (cell.arch, cell.cuda) == (arch or "8.0;9.0+PTX", cuda)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "python", "expected"),
+    [
+        ("", "3.12", ["2.11", "2.6", "2.16"]),
+        ("install_requires=['torch>=2.13']", "3.12", ["2.13", "2.16"]),
+        ("install_requires=['Torch >=2.1, <2.7']", "3.12", ["2.6"]),
+        ("install_requires=['torch==2.7.0+cu126']", "3.12", ["2.7.0"]),
+        ("install_requires=['torch<2.3; os_name==\"nt\"']", "3.12", ["2.11", "2.6", "2.16"]),
+        ("python_requires='>=3.13.1'", "3.13", ["2.11", "2.6", "2.16"]),
+        ("python_requires='<3.11'", "3.10", ["2.11", "2.6", "2.14"]),
+        ("extra=['-std=c++17']", "3.12", ["2.11", "2.6", "2.13"]),
+        ("extra=['-std=c++17' if old else '-std=c++20']", "3.12", ["2.11", "2.6", "2.16"]),
+    ],
+)
+def test_limits(tmp_path, keywords, python, expected):
+    assert planned(cuda_project(tmp_path, keywords=keywords)).python == python
+    assert torches(tmp_path) == expected
+
+
+def test_an_old_torch_gets_a_compiler_that_its_toolkit_takes(tmp_path):
+    cell = planned(cuda_project(tmp_path, keywords="install_requires=['torch==2.1.*']"))
+    assert (cell.torch, cell.cuda, cell.compiler, cell.python) == ("2.1", "12.1", "gcc-11", "3.11")
+
+
+def test_a_cmake_file_that_the_wheel_does_not_use_is_ignored(tmp_path):
+    cmake = "set(CMAKE_CXX_STANDARD 17)\nset(CMAKE_CUDA_ARCHITECTURES 70)\n"
+    assert planned(cuda_project(tmp_path, files={"CMakeLists.txt": cmake})).arch == "8.0;9.0+PTX"
+    assert "2.16" in torches(tmp_path)
+
+
+def test_this_machines_gpu_is_served(tmp_path):
+    traits = read_traits(cuda_project(tmp_path))
+    assert choose(traits, "linux-64", (Arch(7, 5),)).first.arch == "7.5;8.0;9.0+PTX"
+    assert choose(traits, "linux-64", (Arch(8, 9),)).first.arch == "8.0;9.0+PTX"
+    assert choose(traits, "linux-64", (Arch(7, 0),)).first.cuda == "12.8"
+
+
+def test_tests_elsewhere_and_what_they_import(tmp_path):
+    test = "import scipy.linalg, unheard_of\nfrom torch.testing._internal.common_utils import A\n"
+    case = "def test_it(): pass\n"
+    files = {"ops/tests/unit/test_a.py": test + case, "third_party/x/test_x.py": case}
+    files["a b_test.py"] = "class Ops(unittest.TestCase): pass\n"
+    files["scripts/test_imagenet.py"] = "import PIL\ndef main(): pass\n"
+    files["bench.py"] = "print('a script of its own')\n"
+    cuda_project(tmp_path, keywords="install_requires=['numpy<3']", files=files)
+    extension = planned(tmp_path).extension
+    assert extension.test == ("a b_test.py", "ops/tests")
+    assert extension.requires == ("expecttest", "scipy")
+    assert extension.bench == ""
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "entry"),
+    [
+        ("ops/__init__.py", "from torch.utils.cpp_extension import load as l\nC = l()", "ops"),
+        ("a/b.py", "import torch.utils.cpp_extension as e\ndef get(n=1): e.load()", "a.b:get"),
+        ("src/ops.py", "from torch.utils import cpp_extension\ncpp_extension.load_inline()", "ops"),
+    ],
+)
+def test_the_module_that_compiles(tmp_path, path, text, entry):
+    other = "import torch.utils.cpp_extension, json\njson.load(file)"
+    package = "[project]\nname = 'my.ops'\n"
+    write(tmp_path, {path: text, "a.py": other, "k.cu": "", "pyproject.toml": package})
+    extension = planned(tmp_path).extension
+    assert (extension.name, extension.route, extension.import_name) == ("my.ops", "jit", entry)
+    assert extension.source.subdirectory == ("src" if path.startswith("src") else "")
+
+
+@pytest.mark.parametrize("name", ["null", "1.10", "my ops: #1", "核"])
+def test_any_folder_name_will_do(tmp_path, name):
+    write(tmp_path / name, {"CMakeLists.txt": "find_package(Torch)", "main.cpp": ""})
+    assert planned(tmp_path / name).cuda == "none"
+
+
+def test_files_as_windows_saves_them(tmp_path):
+    plain = cuda_project(tmp_path / "plain", "os.getenv('FORCE_CUDA')", "python_requires='>=3.13'")
+    saved = shutil.copytree(plain, tmp_path / "saved")
+    text = (plain / "setup.py").read_bytes()
+    (saved / "setup.py").write_bytes(codecs.BOM_UTF8 + text.replace(b"\n", b"\r\n"))
+    assert planned(saved) == planned(plain)
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"README": ""}, "no build script"),
+        ({"cuda/setup.py": ""}, "These have a setup.py"),
+        ({"setup.py": "setup()"}, "no C++ or CUDA source"),
+        ({"pyproject.toml": "[project"}, "not valid TOML"),
+        ({"pyproject.toml": "project = 3"}, "wrong type"),
+        ({"setup.py": SETUP.format("", "install_requires=['torch<2']"), "k.cu": ""}, "torch<2"),
+    ],
+)
+def test_refusals_write_nothing(tmp_path, files, said):
+    write(tmp_path, files)
+    before = set(tmp_path.rglob("*"))
+    with pytest.raises(InputError) as error:
+        initialise(tmp_path, "github")
+    assert said in error.value.message + error.value.fix
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_nothing_is_overwritten(tmp_path):
+    cuda_project(tmp_path, files={"noxfile.py": "import nox\n"})
+    done = extmatrix("init", tmp_path, expect=0)
+    assert "add_sessions()" in done.stdout
+    assert (tmp_path / "noxfile.py").read_text() == "import nox\n"
+    edited = (tmp_path / "matrix.yaml").read_text() + "# mine\n"
+    write(tmp_path, {"matrix.yaml": edited})
+    assert "Nothing was written" in extmatrix("init", cwd=tmp_path, expect=2).stderr
+    assert [path.name for path in initialise(tmp_path, "github").written] == ["extmatrix.yml"]
+    assert (tmp_path / "matrix.yaml").read_text() == edited
+
+
+def test_a_broken_link_is_not_written_through(tmp_path):
+    (cuda_project(tmp_path) / "noxfile.py").symlink_to(tmp_path / "elsewhere")
+    assert initialise(tmp_path).kept == (tmp_path / "noxfile.py",)
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def test_the_workflow_goes_to_the_top_of_the_repository(tmp_path):
+    (tmp_path / ".git").mkdir()
+    initialise(cuda_project(tmp_path / "my ops"), "github")
+    workflow = yaml.safe_load((tmp_path / ".github/workflows/extmatrix.yml").read_text())
+    assert workflow["env"]["MATRIX"] == "my ops/matrix.yaml"
+
+
+@pytest.mark.real
+def test_the_files_work_as_they_are(tmp_path):
+    switch = '__import__("os").getenv("FORCE_CUDA") == "1"'
+    folder = tiny(tmp_path / "tiny", WITH_CUDA=switch)
+    extmatrix("init", cwd=folder, expect=0)
+    listing = subprocess.check_output([sys.executable, "-m", "nox", "-l"], cwd=folder, text=True)
+    assert "* tiny-torch2.11-cuda13.0-gcc13-py3.12-sm80_90ptx" in listing
+    shutil.copy(ROOT / "matrix.lock", folder)  # to keep its pins, and so to download nothing
+    extmatrix("lock", cwd=folder, expect=0)
+    (cell,) = run(folder, expect=0, env={"CUDA_VISIBLE_DEVICES": ""}).cells
+    assert verdict(cell) == ("built", "no-gpu")
+    assert [test["outcome"] for test in cell["tests"]] == ["passed"]

@@ -1,0 +1,114 @@
+"""What is asked of engines that the tests cannot start: with a GPU, rootless, forbidden."""
+
+import socket
+import struct
+import subprocess
+import sys
+
+import docker as sdk
+import pytest
+
+from extmatrix.environments.backends import Settings, docker, docker_container, docker_gpu
+from extmatrix.environments.backends.docker_container import Spec
+from extmatrix.environments.store import Store
+from extmatrix.model import Arch
+from extmatrix.model.errors import InputError, MachineError
+from extmatrix.system.machine import Gpu
+
+GPU = Gpu("GPU-1234", "NVIDIA H100", Arch.parse("9.0"), "580.65")
+HOOK = {"Driver": "nvidia", "DeviceIDs": ["GPU-1234"], "Capabilities": [["gpu"]]}
+CDI = {"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=GPU-1234"], "Capabilities": []}
+NO_DRIVER = "Traceback\nOSError: libcuda.so.1: cannot open shared object file"
+
+DRIVER = """
+#include <stdlib.h>
+#include <string.h>
+int cuInit(unsigned flags) { return strcmp(getenv("CUDA_VISIBLE_DEVICES"), "GPU-1234") ? 100 : 0; }
+int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+"""
+
+
+def granted(monkeypatch, **answers):
+    """The device request that is kept, as the SDK sends it. `answers` are by driver."""
+
+    def ask(spec, *argv):
+        answer = answers[spec.host["device_requests"][0]["Driver"]]
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    monkeypatch.setattr(docker_container, "ask", ask)
+    monkeypatch.setattr(docker_gpu, "_worked", {})
+    spec = docker_gpu.with_gpu(Spec(None, "image", "python"), GPU)
+    (request,) = sdk.types.HostConfig("1.41", **spec.host)["DeviceRequests"]
+    return request
+
+
+@pytest.mark.parametrize(
+    ("nvidia", "wanted"),
+    [("GPUs: 1", HOOK), (MachineError("could not select device driver"), CDI), (NO_DRIVER, CDI)],
+)
+def test_the_request_is_kept_by_which_the_gpu_shows_inside(monkeypatch, nvidia, wanted):
+    request = granted(monkeypatch, nvidia=nvidia, cdi="GPUs: 1")
+    assert request == {**wanted, "Count": 0, "Options": {}}  # a count with ids is refused
+
+
+def test_requests_that_are_accepted_and_ignored_are_an_error(monkeypatch):
+    with pytest.raises(MachineError, match=r"libcuda.*CUDA error 100") as caught:
+        granted(monkeypatch, nvidia=NO_DRIVER, cdi="CUDA error 100")
+    assert caught.value.cause == "docker-unavailable"
+
+
+def test_the_look_inside_asks_the_driver_for_that_very_gpu(tmp_path):
+    compile_ = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(compile_, input=DRIVER.encode(), check=True)
+    for uuid, answer in (("GPU-1234", b"GPUs: 1\n"), ("GPU-9999", b"CUDA error 100\n")):
+        argv = [sys.executable, "-S", "-c", docker_gpu.COUNT, uuid]
+        assert subprocess.check_output(argv, env={"LD_LIBRARY_PATH": str(tmp_path)}) == answer
+
+
+def test_the_container_user_is_the_one_whose_files_are_the_callers(monkeypatch):
+    for name, value in (("getuid", 1000), ("getgid", 100), ("getgroups", [27])):
+        monkeypatch.setattr(docker.os, name, lambda value=value: value)
+    assert docker._identity(["name=seccomp,profile=default"]) == ("1000:100", {"group_add": [27]})
+    assert docker._identity(["name=rootless"]) == ("0:0", {})
+    assert docker._identity(["name=userns", "name=selinux"])[1] == {
+        "group_add": [27],
+        "userns_mode": "host",
+        "security_opt": ["label=disable"],
+    }
+
+
+def test_a_forbidden_socket_gets_its_own_fix(tmp_path, monkeypatch):
+    def forbid(self, address):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
+    monkeypatch.setattr(socket.socket, "connect", forbid)  # root is never refused
+    with pytest.raises(MachineError, match="may not use") as caught:
+        docker.check(Settings("docker"), Store(tmp_path), ())
+    assert "`docker` group" in caught.value.fix
+
+
+@pytest.mark.parametrize("text", ["1.5g", "1536m", " 1536 MiB", "1.5GB", "1610612736"])
+def test_memory_sizes_as_people_write_them(text):
+    assert docker.memory_bytes(text) == 1536 << 20
+
+
+@pytest.mark.parametrize("text", ["16", "lots", "-1g", "1,5g", "0g", "9" * 15 + "t"])
+def test_a_bad_memory_size_is_refused(text):
+    with pytest.raises(InputError, match="--memory"):
+        docker.memory_bytes(text)
+
+
+def test_frames_may_arrive_in_any_pieces():
+    sent = [(1, b"output"), (1, b"x" * 300), (2, b"-11")]
+    data = b"".join(struct.pack(">BxxxI", stream, len(body)) + body for stream, body in sent)
+
+    class Dripping:
+        pieces = (data[at : at + 3] for at in range(0, len(data), 3))
+
+        def recv(self, size):
+            return next(self.pieces, b"")
+
+    assert [frame for frame in docker_container.frames(Dripping()) if frame[0]] == sent

@@ -1,0 +1,176 @@
+"""The page in headless Chromium. Any console message, dialog or other request fails a test."""
+
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from extmatrix.model import Status
+from extmatrix.reports.compare import with_baseline
+from extmatrix.reports.render import earlier_runs, write_reports
+from reports.render import chromium
+from reports.render.samples import CXX_ERROR, MARKUP, awkward_run, cell, night, run, save
+from support import require
+
+pytestmark = pytest.mark.real
+BROKEN = "sort-py3.12-torch2.14-gcc-13-sm80_90+PTX"
+SLOWER = "lltm-py3.12-torch2.6-gcc-12-sm80_90+PTX"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(chromium.find(), "Chromium")
+    with sync_playwright() as playwright:
+        yield chromium.launch(playwright)
+
+
+@pytest.fixture(scope="module")
+def nightly(tmp_path_factory):
+    root = tmp_path_factory.mktemp("nights")
+    for day in (7, 8, 9):
+        save(root / str(day), night(day), logs=False)
+    return written(root / "10", with_baseline(night(9), night(10)))
+
+
+def written(folder, saved):
+    write_reports(save(folder, saved), saved, earlier_runs(folder))
+    return (folder / "index.html").as_uri()
+
+
+@pytest.fixture
+def visit(browser):
+    trouble, pages = [], []
+
+    def visit(url, **options):
+        page = browser.new_page(offline=True, **options)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, trouble.append)
+        own = url.partition("#")[0]
+        page.on("request", lambda r: r.url.startswith(own) or trouble.append(r.url))
+        page.goto(url)
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
+def test_filters_and_axes(visit, nightly):
+    page = visit(nightly)
+    chips = page.locator("#grid a")
+    expect(page.locator("#failures")).to_contain_text("all and only sort with torch ≥ 2.14")
+    expect(chips).to_have_count(80)
+    page.select_option("[name=status]", "failed")
+    expect(chips).to_have_count(17)
+    page.fill("[name=q]", "C++20 clang")
+    expect(chips).to_have_count(4)
+    page.click("#clear")
+    page.select_option("[name=only]", "flaky")
+    expect(chips).to_have_count(1)
+    page.click("#failures >> text=Show in the grid")
+    expect(chips).to_have_count(16)
+    page.select_option("[name=columns]", "compiler")
+    page.select_option("[name=rows]", "torch")
+    page.select_option("[name=then]", "none")
+    page.reload()
+    expect(page.locator("#grid [scope=col]")).to_have_text(
+        ["clang-18", "gcc-12", "gcc-13", "gcc-14"]
+    )
+    expect(page.locator("#grid [scope=row]")).to_have_text(["torch 2.14", "torch 2.16"])
+    expect(chips).to_have_count(16)
+    page.fill("[name=q]", "nothing has this")
+    expect(page.locator("#grid")).to_have_text("No cell matches.")
+
+
+def test_every_choice_of_axes_shows_every_cell(visit, nightly):
+    shown = visit(nightly).evaluate("""() => {
+        const counts = new Set();
+        for (const columns of DATA.axes.slice(0, 6)) for (const rows of ["torch", "cuda", "arch"])
+          for (const then of ["rest", "none", "compiler"]) {
+            renderGrid({columns, rows, then}, CELLS);
+            counts.add(document.querySelectorAll("#grid a").length);
+          }
+        return [...counts];
+    }""")
+    assert shown == [80]
+
+
+def test_a_cell_has_a_link_of_its_own(visit, nightly):
+    page = visit(f"{nightly}#cell={quote(BROKEN)}")
+    dialog = page.locator("dialog")
+    expect(dialog.locator("mark")).to_have_text(CXX_ERROR)
+    expect(dialog.locator("mark")).to_be_in_viewport()
+    for words in (f"extmatrix run -k '{BROKEN}'", "extmatrix shell", "First failed at 2026-03-10"):
+        expect(dialog).to_contain_text(words)
+    log = dialog.get_by_text("whole log").get_attribute("href")
+    assert log == f"./cells/{quote(BROKEN)}/build.log"
+    dialog.get_by_text("Close").click()
+    page.locator("#slower a").first.click()
+    for words in (SLOWER, "3.12.4", "30 passed", "GPU coverage", "5.37", "+12.0%, slower"):
+        expect(dialog).to_contain_text(words)
+    page.go_back()
+    expect(dialog).to_be_hidden()
+
+
+def test_plots(visit, nightly):
+    page = visit(nightly)
+    page.select_option("[name=bench]", "lltm · forward · NVIDIA H100 · graph")
+    expect(page.locator("#kernels span.slower:not(.track)")).to_have_text("5.61 µs (+12.0%)")
+    page.click("#kernels button")
+    expect(page.locator("#kernels .spread")).to_have_count(18)
+    expect(page.locator("#kernels")).to_contain_text("speed-up")
+    expect(page.locator("#status-trend [role=img]")).to_have_count(4)
+    expect(page.locator("#timing-trend g")).to_have_count(18)
+    for plot in ("#build-time", "#build-memory"):
+        expect(page.locator(f"{plot} .bar")).to_have_count(10)
+
+
+def test_the_keyboard_alone(visit, nightly):
+    page = visit(nightly)
+    page.focus("#by-axis summary")
+    for key in ("Tab", "ArrowRight", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    id = "lltm-py3.12-torch2.8-clang-18-sm80_90+PTX"
+    expect(page.locator("#cell-title")).to_have_text(id)
+    page.keyboard.press("Escape")
+    expect(page.locator("#grid :focus")).to_have_attribute("href", f"#cell={quote(id)}")
+    page.keyboard.press("Tab")
+    expect(page.locator("#grid :focus")).to_have_count(0)
+
+
+def test_a_phone_in_both_themes(visit, nightly):
+    page = visit(nightly, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.locator("body")).to_have_css("background-color", "rgb(15, 18, 22)")
+    page.click("#theme")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+    page.locator("#slower a").first.click()
+    assert page.locator("dialog").evaluate("node => node.scrollWidth") <= 360
+
+
+def test_each_status_has_its_own_sign_and_bare_cells_open(visit, tmp_path):
+    bare = {"steps": (), "findings": (), "rerun": "", "metrics": {"build_seconds": float("nan")}}
+    page = visit(written(tmp_path / "x", run(*(cell(s, s, torch=s, **bare) for s in Status))))
+    sign = "nodes => nodes.map(node => getComputedStyle(node, '::before').content)"
+    assert len(set(page.locator("#grid a").evaluate_all(sign))) == len(Status)
+    for id in (*Status, "unknown"):
+        page.evaluate("id => setState({cell: id})", id)
+        expect(page.locator("#cell-title")).to_have_text(id)
+    expect(visit(written(tmp_path / "y", run())).locator("h1")).to_contain_text("no cell was run")
+
+
+def test_markup_stays_text(visit, tmp_path):
+    page = visit(written(tmp_path / "x", with_baseline(awkward_run(9), awkward_run(10))))
+    page.locator("#failures a.id").click()
+    for part in ("#failures h3", "#grid", "#kernels", "#cell-title", "dialog mark", "dialog .test"):
+        expect(page.locator(part)).to_contain_text(MARKUP)
+    assert page.locator("img").count() == 0
+    assert not {"\x1b", "\x00", "\x07", "\u202e"} & set(page.content())
+
+
+def test_without_scripts_the_verdict_and_the_statuses_remain(visit, nightly):
+    page = visit(nightly, java_script_enabled=False)
+    assert "Remove -std=c++17" in page.inner_text("#failures")
+    assert page.locator("#grid tr").count() == 80

@@ -1,0 +1,92 @@
+import os
+import sys
+import threading
+
+import pytest
+
+from extmatrix.model import Arch, ArchList, Cell, Extension, Source
+from extmatrix.model.errors import MachineError
+from extmatrix.run import engines
+from extmatrix.run.engines.ray_nodes import Node, Place, Slots, cpu_places, gpu_places, why_no_gpu
+from extmatrix.run.engines.ray_worker import pack, unpack
+from extmatrix.system.machine import Gpu
+
+
+def node(name, *archs, cpus=2, driver="580.65.06"):
+    gpus = tuple(Gpu(f"GPU-{n}", "Card", Arch.parse(arch), driver) for n, arch in enumerate(archs))
+    return Node(name, name, cpus, "linux-64", gpus, len(gpus))
+
+
+def cell(gpu=None, cuda="13.0"):
+    extension = Extension("ops", Source("path", "."))
+    return Cell("ops", extension, "3.12", "2.11", cuda, "gcc-13", "9.0", "cu130", gpu=gpu)
+
+
+BUILDER, AMPERE, HOPPER = node("builder"), node("ampere", "8.0"), node("hopper", "9.0", "9.0")
+MIXED, OLD = node("mixed", "7.5", "9.0"), node("old", "9.0", driver="550.54")
+NODES = [BUILDER, AMPERE, HOPPER, MIXED, OLD]
+
+
+def test_gpu_nodes_build_only_when_no_other_can():
+    assert cpu_places(NODES) == [Place(BUILDER)]
+    assert cpu_places([node("head", cpus=0), AMPERE]) == [Place(AMPERE)]
+
+
+@pytest.mark.parametrize(
+    ("asked", "code", "force", "expected"),
+    [
+        (cell(), "9.0", False, {"hopper": 1, "mixed": 2}),
+        (cell(), "8.0+PTX", False, {"ampere": 1, "hopper": 1, "mixed": 2}),
+        (cell("8.0"), "8.0;9.0", False, {"ampere": 1}),
+        (cell(), "8.0", True, {"ampere": 1}),
+        (cell("9.0"), "8.0", True, {"hopper": 1, "mixed": 2, "old": 1}),
+        (cell(), "12.0", False, {}),
+        (cell("none"), "9.0", True, {}),
+        (cell(cuda="none"), "none", True, {}),
+    ],
+)
+def test_a_gpu_is_held_only_by_a_cell_that_can_use_it(asked, code, force, expected):
+    places = gpu_places(NODES, asked, ArchList.parse(code), force)
+    assert {place.node.name: place.gpus for place in places} == expected
+
+
+def test_the_reason_names_each_kind_of_gpu():
+    message = why_no_gpu([BUILDER, AMPERE, OLD], [cell()], ArchList.parse("9.0")).message
+    assert "(8.0) cannot run code built for 9.0" in message and "not 550.54" in message
+
+
+def test_a_gpu_takes_one_job_at_a_time():
+    slots, got = Slots(), threading.Event()
+
+    def second():
+        with slots.take(lambda: [Place(AMPERE, 1)]):
+            got.set()
+
+    with slots.take(lambda: [Place(AMPERE, 1)]), slots.take(lambda: [Place(AMPERE)]):
+        threading.Thread(target=second).start()
+        assert not got.wait(0.1)
+        with slots.take(lambda: [Place(AMPERE, 1), Place(HOPPER, 1)]) as other:
+            assert other.node is HOPPER
+    assert got.wait(60)
+
+
+def test_a_job_waits_for_no_node_that_is_gone():
+    with pytest.raises(MachineError, match="no node left"), Slots().take(list):
+        pass
+
+
+def test_files_keep_their_modes_and_links(tmp_path):
+    (tmp_path / "from/empty").mkdir(parents=True)
+    (tmp_path / "from/.script").write_text("true")
+    (tmp_path / "from/.script").chmod(0o755)
+    (tmp_path / "from/link").symlink_to("/usr/include")
+    unpack(pack({"a/b": tmp_path / "from", "absent": tmp_path / "absent"}), tmp_path / "to")
+    assert os.access(tmp_path / "to/a/b/.script", os.X_OK)
+    assert str((tmp_path / "to/a/b/link").readlink()) == "/usr/include"
+    assert (tmp_path / "to/a/b/empty").is_dir()
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(MachineError, match="needs Ray"), engines.start("ray", None):
+        pass
