@@ -1,4 +1,4 @@
-# extmatrix's own matrix. docs/matrix.md explains every key.
+# extmatrix's own matrix. docs/reference/matrix.md explains every key.
 version: 1
 
 extensions:

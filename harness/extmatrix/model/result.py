@@ -79,7 +79,7 @@ class CellResult(CellInfo):
     timings: tuple[Timing, ...] = ()
     tests: tuple[CaseResult, ...] = ()
     audit: dict[str, Any] = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)  # see docs/results.md
+    metrics: dict[str, float] = field(default_factory=dict)  # see docs/reference/results.md
     source: str = ""  # the hash of the source that was built
     packages: dict[str, str] = field(default_factory=dict)  # locked name to version
     wheel: str | None = None  # relative to the result folder, as is `bundle`
