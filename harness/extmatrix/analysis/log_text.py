@@ -1,13 +1,12 @@
 """Text as people paste it, made plain again, with the line numbers of the original."""
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import BinaryIO
 
-from extmatrix.system.files import sniff_encoding
+from extmatrix.system.files import decoder
 
 BLOCK_SIZE = 1 << 20
 
@@ -93,28 +92,11 @@ def stream_blocks(file: BinaryIO, *, rejoin: bool = False) -> Iterator[Block]:
     return _blocks(_decoded(file), rejoin)
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("extmatrix-cp1252", _as_windows_1252)
-
-
 def _decoded(file: BinaryIO) -> Iterator[str]:
     data = file.read(BLOCK_SIZE)
-    encoding = sniff_encoding(data)
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    decode = decoder(data).decode
     while data:
-        state = decoder.getstate()
-        text = decoder.decode(data)
-        # The handler runs once per bad byte, which binary data cannot afford.
-        if encoding.startswith("utf-8") and 0 < text.count("\ufffd") < 5000:
-            decoder.setstate(state)
-            decoder.errors = "extmatrix-cp1252"
-            text = decoder.decode(data)
-            decoder.errors = "replace"
-        yield text
+        yield decode(data)
         data = file.read(BLOCK_SIZE)
 
 

@@ -2,43 +2,32 @@
 
 import codecs
 import hashlib
+import io
 import json
 import os
 import threading
 from pathlib import Path
 from typing import Any
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+def _line_as_windows_1252(error: Any) -> tuple[str, int]:
+    """A log holds the output of many programs, so each line can have its own encoding."""
+    end = max(error.object.find(b"\n", error.end), error.end)
+    return error.object[error.start : end].decode("cp1252", "replace"), end
 
 
-def sniff_encoding(head: bytes) -> str:
-    """The encoding of a file that starts with these bytes."""
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    # Mostly-ASCII text in UTF-16 with no BOM has a NUL in every other byte.
-    even, odd = head[0:400:2], head[1:400:2]
-    if odd.count(0) > len(odd) / 2 > even.count(0):
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 > odd.count(0):
-        return "utf-16-be"
-    return "utf-8"
+codecs.register_error("windows-1252", _line_as_windows_1252)
+
+
+def decoder(start: bytes) -> codecs.IncrementalDecoder:
+    """For the file that starts with these bytes, in UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    encoding = json.detect_encoding(start)
+    return codecs.getincrementaldecoder(encoding)("windows-1252" if "8" in encoding else "replace")
 
 
 def decode(data: bytes) -> str:
-    """Text with `\\n` line ends. Bytes that are not Unicode are taken as Windows-1252."""
-    encoding = sniff_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """The text of a file, with `\\n` line ends."""
+    return io.IncrementalNewlineDecoder(decoder(data), translate=True).decode(data, final=True)
 
 
 def write_atomically(path: Path, text: str) -> None:
