@@ -26,8 +26,8 @@ from extmatrix.model import Arch, ArchList
         ("10.1", "11.0", "cubin"),
     ],
 )
-def test_which_gpu_runs_which_code(code, gpu, route):
-    assert compat.route(ArchList.parse(code), Arch.parse(gpu)) == route
+def test_which_gpu_runs_which_code(code, gpu, kind):
+    assert compat.code_kind(ArchList.parse(code), Arch.parse(gpu)) == kind
 
 
 GPUS = {

@@ -24,7 +24,7 @@ def command(folder: Path, out: Path) -> None:
         return run
 
     try:
-        running.conduct(work, out, as_json=False)
+        running.run_and_exit(work, out, as_json=False)
     except ExtmatrixError as error:
         print(f"error: {error.message}\nfix: {error.fix}", file=sys.stderr)
         raise typer.Exit(error.exit_code) from error

@@ -111,7 +111,7 @@ def rerun_flags(file: Path, settings: Settings, sources: Sequence[str] | None) -
     return (*flags, *(word for source in sources or () for word in ("--source", source)))
 
 
-def conduct(work: Callable[[Observer], Run], out: Path, as_json: bool) -> NoReturn:
+def run_and_exit(work: Callable[[Observer], Run], out: Path, as_json: bool) -> NoReturn:
     console = Console(stderr=as_json, soft_wrap=True, highlight=False)
     try:
         with interruptible(), Progress(console) as progress:
@@ -166,4 +166,4 @@ def start(
     if plan.platform != platform_here() and chosen.settings.backend != "host":
         message = f"This machine is {platform_here()}, which the matrix's `platforms` leaves out."
         raise InputError(message, "Add it there, and run `extmatrix lock`.")
-    conduct(lambda observer: run_plan(matrix, plan, chosen, observer), out, as_json)
+    run_and_exit(lambda observer: run_plan(matrix, plan, chosen, observer), out, as_json)

@@ -57,7 +57,7 @@ def command(
     asked = RunOptions(
         out or new_folder(), settings, require_gpu=require_gpu, baseline=old, threshold=size
     )
-    running.conduct(
+    running.run_and_exit(
         lambda seen: test_folder(folder, built, chosen, asked, seen), asked.out, as_json
     )
 

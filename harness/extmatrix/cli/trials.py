@@ -101,7 +101,7 @@ def run_cell(
 
     force, archs = planned.verdict == "rejected", ArchList.parse(planned.cell.arch)
     # Forcing also hands over a GPU that does not fit, which would add a failure of our own.
-    if force and archs and any(not compat.route(archs, gpu.arch) for gpu in machine.gpus()):
+    if force and archs and any(not compat.code_kind(archs, gpu.arch) for gpu in machine.gpus()):
         planned = replace(planned, cell=replace(planned.cell, gpu="none"))
     settings = Settings(backend.value, force, timing=timing, base_image=base_image)
     plan = Plan((planned,), platform=this_platform())

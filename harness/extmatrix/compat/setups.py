@@ -197,7 +197,7 @@ def _device_code(setup: Setup) -> Iterator[Finding]:
     built_for, code = setup.torch_cuda, setup.code
     torch = " ".join(filter(None, ("torch", setup.torch, f"({setup.torch_build})")))
     if code:
-        lacking = [gpu for gpu in setup.gpus if not targets.route(code, gpu)]
+        lacking = [gpu for gpu in setup.gpus if not targets.code_kind(code, gpu)]
     else:
         lacking = [g for g in setup.gpus if built_for and not _could_serve(built_for, g)]
     # With one GPU that works among several, the other may only drive the screen.
@@ -206,7 +206,7 @@ def _device_code(setup: Setup) -> Iterator[Finding]:
         message = f"{torch} has no device code that a GPU of capability {gpu} can run."
         yield Finding("no-kernel-image", severity, message, _torch_for(gpu, setup))
     if setup.arch_list and (
-        left := [g for g in setup.gpus if not targets.route(setup.arch_list, g)]
+        left := [g for g in setup.gpus if not targets.code_kind(setup.arch_list, g)]
     ):
         message = f"TORCH_CUDA_ARCH_LIST is {setup.arch_list}, which a {left[0]} GPU cannot run."
         yield Finding("no-kernel-image", "warning", message, f"Add {left[0]} to it, and rebuild.")
@@ -221,7 +221,9 @@ def _torch_for(gpu: Arch, setup: Setup) -> str:
         (row.version, build)
         for row in releases.RELEASES
         for build in row.builds
-        if targets.route(targets.wheel_archs(row.version, build, setup.platform) or ArchList(), gpu)
+        if targets.code_kind(
+            targets.wheel_archs(row.version, build, setup.platform) or ArchList(), gpu
+        )
     ]
     if not serving:
         return f"Build torch from source with TORCH_CUDA_ARCH_LIST={gpu}."
@@ -243,7 +245,7 @@ def _driver(setup: Setup) -> Iterator[Finding]:
             yield Finding("driver-too-old", "error", message, fix)
             return
     floor = toolkits.ptx_driver(setup.cuda) if setup.cuda else None
-    through_ptx = any(targets.route(setup.arch_list, gpu) == "ptx" for gpu in setup.gpus)
+    through_ptx = any(targets.code_kind(setup.arch_list, gpu) == "ptx" for gpu in setup.gpus)
     if through_ptx and floor and numbers(setup.driver)[0] < numbers(floor)[0]:
         message = f"The GPU is served only by PTX, and driver {setup.driver} cannot compile "
         fix = f"Add the GPU's architecture to TORCH_CUDA_ARCH_LIST, or install driver {floor}."

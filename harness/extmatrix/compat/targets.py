@@ -169,8 +169,8 @@ def _ptx_runs(code: Arch, gpu: Arch) -> bool:
     return _cubin_runs(code, gpu) if code.suffix else _chip(code) <= _chip(gpu)
 
 
-def route(code: ArchList, gpu: Arch) -> Literal["cubin", "ptx"] | None:
-    """How this GPU runs that code, if it does. PTX also needs `ptx_driver` or newer."""
+def code_kind(code: ArchList, gpu: Arch) -> Literal["cubin", "ptx"] | None:
+    """The kind of code by which this GPU runs it, if any. PTX also needs `ptx_driver` or newer."""
     if any(_cubin_runs(arch, gpu) for arch in code.cubins):
         return "cubin"
     return "ptx" if any(_ptx_runs(arch, gpu) for arch in code.ptx) else None

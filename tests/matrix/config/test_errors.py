@@ -8,7 +8,9 @@ from extmatrix.matrix.config import load_matrix
 from extmatrix.model.errors import InputError
 from support import ROOT
 
-EXAMPLE = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/matrix.md").read_text("utf-8"), re.S)[1]
+EXAMPLE = re.search(
+    r"```yaml\n(.*?)```", (ROOT / "docs/reference/matrix.md").read_text("utf-8"), re.S
+)[1]
 
 
 def test_every_problem_is_reported_at_once_with_its_line(refusal):

@@ -67,7 +67,7 @@ def choose(traits: Traits, platform: str, gpus: tuple[Arch, ...] = ()) -> Choice
     """`gpus` are this machine's, which the first cell should be able to run on."""
     own, named = traits.scripts.own_archs()
     usual = ArchList.parse(USUAL_ARCHS)
-    unserved = tuple(gpu for gpu in gpus if not compat.route(usual, gpu))
+    unserved = tuple(gpu for gpu in gpus if not compat.code_kind(usual, gpu))
     wanted = ArchList(named) if own else replace(usual, cubins=(*usual.cubins, *unserved))
     fallback = "project" if own else USUAL_ARCHS
     standard = traits.scripts.standard()

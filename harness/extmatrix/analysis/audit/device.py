@@ -62,7 +62,7 @@ def _missing(binary: Binary, wanted: ArchList) -> Iterator[Finding]:
     code = binary.code
     holds = f"It holds {describe(code)}."
     absent = [arch for arch in wanted.cubins if arch not in code.cubins]
-    if uncovered := [arch for arch in absent if not compat.route(code, arch)]:
+    if uncovered := [arch for arch in absent if not compat.code_kind(code, arch)]:
         message = f"{binary.path} has no code that runs on {listed(uncovered)}. {holds}"
         yield Finding("arch-missing", "error", message, _OVERRIDE_FIX)
     if covered := [arch for arch in absent if arch not in uncovered]:
@@ -76,7 +76,7 @@ def _missing(binary: Binary, wanted: ArchList) -> Iterator[Finding]:
 def _missing_in_part(binary: Binary, wanted: ArchList) -> Iterator[Finding]:
     """Only a warning: projects do build some files for newer GPUs alone, and choose at run time."""
     for arch in wanted.cubins:
-        lacking = [fatbin for fatbin in binary.fatbins if not compat.route(fatbin.code, arch)]
+        lacking = [fatbin for fatbin in binary.fatbins if not compat.code_kind(fatbin.code, arch)]
         if 0 < len(lacking) < len(binary.fatbins):
             message = (
                 f"{len(lacking)} of the {len(binary.fatbins)} CUDA files in {binary.path} cannot "

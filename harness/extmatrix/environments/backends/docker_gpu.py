@@ -22,10 +22,10 @@ error = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
 print("CUDA error %d" % error if error else "GPUs: %d" % count.value)
 """
 
-_worked: dict[str, str] = {}  # GPU to route
+_worked: dict[str, str] = {}  # for each GPU, the kind of request that worked
 
 
-def _routes(spec: Spec, gpu: Gpu) -> Iterator[tuple[str, Spec]]:
+def _requests(spec: Spec, gpu: Gpu) -> Iterator[tuple[str, Spec]]:
     from docker.types import DeviceRequest
 
     def asking(variables: dict[str, str], **request: Any) -> Spec:
@@ -40,14 +40,14 @@ def _routes(spec: Spec, gpu: Gpu) -> Iterator[tuple[str, Spec]]:
 def with_gpu(spec: Spec, gpu: Gpu) -> Spec:
     """`spec` with the first kind of request by which the driver shows this GPU inside."""
     failures = []
-    for name, route in sorted(_routes(spec, gpu), key=lambda r: r[0] != _worked.get(gpu.uuid)):
+    for name, asking in sorted(_requests(spec, gpu), key=lambda r: r[0] != _worked.get(gpu.uuid)):
         try:
-            answer = containers.ask(route, spec.python, "-I", "-S", "-c", COUNT, gpu.uuid)
+            answer = containers.ask(asking, spec.python, "-I", "-S", "-c", COUNT, gpu.uuid)
         except MachineError as error:
             answer = error.message
         if "GPUs: 1" in answer.splitlines():
             _worked[gpu.uuid] = name
-            return route
+            return asking
         failures.append(f"By {name}: {answer.splitlines()[-1] if answer else 'no answer'}.")
     raise MachineError(
         f"Docker cannot hand the {gpu.name} to a container. {' '.join(failures)}",

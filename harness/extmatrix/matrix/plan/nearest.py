@@ -17,7 +17,7 @@ _PLAIN_TARGETS = sorted(
     arch
     for span in compat.NVCC_TARGETS
     for arch in map(Arch.parse, span.targets.split())
-    if not arch.suffix and compat.route(ArchList((Arch(arch.major, 0),)), arch)
+    if not arch.suffix and compat.code_kind(ArchList((Arch(arch.major, 0),)), arch)
 )
 # How many of the nearest bases compete on how little else has to change with them.
 _SHORTLIST = 3
@@ -198,6 +198,6 @@ def _usable_archs(base: Base, archs: ArchList) -> ArchList:
         ptx.add(max(kept))
     if base.gpu and base.gpu != "none":
         gpu = Arch.parse(base.gpu)
-        if compat.route(ArchList(tuple(kept), tuple(ptx)), gpu) is None and usable(gpu):
+        if compat.code_kind(ArchList(tuple(kept), tuple(ptx)), gpu) is None and usable(gpu):
             kept.add(gpu)
     return ArchList(tuple(sorted(kept)), tuple(sorted(ptx)))

@@ -188,7 +188,7 @@ def _torch_targets(base: Base, archs: ArchList) -> Iterator[Objection]:
 def _reach(base: Base, wheel: Wheel, archs: ArchList) -> Iterator[Objection]:
     """The build works, but a GPU that it is meant for cannot run it."""
     gpu = Arch.parse(base.gpu) if base.gpu not in (None, "none") else None
-    if gpu and archs and base.kernels and compat.route(archs, gpu) is None:
+    if gpu and archs and base.kernels and compat.code_kind(archs, gpu) is None:
         message = f"A GPU of capability {gpu} cannot run code for {archs}, so no kernel will run."
         yield Objection("no-kernel-image", "warning", message, ("arch",))
     row = compat.wheel_code(base.torch, wheel.build, base.platform)
@@ -196,7 +196,7 @@ def _reach(base: Base, wheel: Wheel, archs: ArchList) -> Iterator[Objection]:
         return
     code = ArchList.parse(row.archs)
     wanted = (gpu,) if gpu else archs.cubins if base.builds else ()
-    if lacking := [str(arch) for arch in wanted if compat.route(code, arch) is None]:
+    if lacking := [str(arch) for arch in wanted if compat.code_kind(code, arch) is None]:
         message = (
             f"torch {base.torch} ({wheel.build}) has no code of its own for "
             f"{', '.join(lacking)}, so the extension builds but torch fails on such a GPU."

@@ -50,7 +50,7 @@ class Dispatcher:
             return answer
 
         unbuilt = [result_of(cell.info, Status.ERROR) for cell in cells]
-        return self._see_through("build", unbuilt, places, send)
+        return self._build_then_test("build", unbuilt, places, send)
 
     def run(self, job: RunJob) -> CellResult:
         built = job.built
@@ -78,7 +78,7 @@ class Dispatcher:
                 return replace(answer, results=[_explained(answer.results[0], reason)])
             return answer
 
-        (result,) = self._see_through("run", [built], places, send)
+        (result,) = self._build_then_test("run", [built], places, send)
         # Only samples were to be added, so the verdict stands without them.
         return built if job.scope == "time" and result.status is not built.status else result
 
@@ -116,7 +116,7 @@ class Dispatcher:
         answer: Answer = call(place.node.id, method, *arguments, place=place, progress=progress)
         return answer
 
-    def _see_through(
+    def _build_then_test(
         self,
         kind: str,
         so_far: list[CellResult],

@@ -19,16 +19,16 @@ def objection(cell: Cell, code: ArchList, gpu: Gpu, platform: str) -> Finding | 
         return Finding(
             "no-gpu", "info", f"{name} is not the {cell.gpu} that the cell asks for.", _ELSEWHERE
         )
-    route = compat.route(code, gpu.arch) if code else "cubin"
-    if route is None:
+    kind = compat.code_kind(code, gpu.arch) if code else "cubin"
+    if kind is None:
         fix = f"Add {gpu.arch} to `arch`, or test on another GPU."
         return Finding("no-gpu", "info", f"{name} cannot run code built for {code}.", fix)
     torch = compat.wheel_archs(cell.torch, cell.torch_build, platform) if cell.torch_build else None
-    if torch is not None and not compat.route(torch, gpu.arch):
+    if torch is not None and not compat.code_kind(torch, gpu.arch):
         message = f"{name} is not served by torch {cell.torch} {cell.torch_build}."
         return Finding("no-gpu", "info", message, _ELSEWHERE)
     floors = [compat.min_driver(compat.cuda_of_build(cell.torch_build) or cell.cuda)]
-    floors.append(compat.ptx_driver(cell.cuda) if route == "ptx" else compat.min_driver(cell.cuda))
+    floors.append(compat.ptx_driver(cell.cuda) if kind == "ptx" else compat.min_driver(cell.cuda))
     for floor in filter(None, floors):
         if driver < compat.numbers(floor):
             message = f"This cell needs driver {floor} on the {gpu.name}, not {gpu.driver}."

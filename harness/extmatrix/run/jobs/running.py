@@ -48,7 +48,7 @@ def run(
     job: RunJob, out: Path, store: Store, gpus: Sequence[Gpu], progress: Progress
 ) -> CellResult:
     """Reads the bundle from under `out`, and writes the logs there."""
-    recorder = Recorder(job.built if job.scope == "time" else _afresh(job.built), out, progress)
+    recorder = Recorder(job.built if job.scope == "time" else _as_built(job.built), out, progress)
     cells: list[Cell] = []
     with ExitStack() as stack:
         prepared: list[_Ready] = []
@@ -68,7 +68,7 @@ def run(
     return conclude(recorder.result, cells[0]) if cells else recorder.result
 
 
-def _afresh(built: CellResult) -> CellResult:
+def _as_built(built: CellResult) -> CellResult:
     """The result as the build left it. A finished run's folder can be tested again elsewhere."""
     later = (
         "not-tested",
