@@ -11,14 +11,14 @@ from extmatrix.model import Cell, CellResult, Checks, Finding, Parts, Status, fi
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Consumer, Manifest
 from extmatrix.records.results import result_of
+from extmatrix.run.cell.report import Report
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.jobs.recorder import Progress, Recorder
 from extmatrix.run.jobs.verdict import conclude
 from extmatrix.run.steps import audit, reproducible
 from extmatrix.run.steps import build as building
 from extmatrix.run.steps.build import Buildable
 from extmatrix.run.steps.provision import provision
-from extmatrix.run.steps.report import Report
-from extmatrix.run.steps.workspace import Workspace
 from extmatrix.system.logs import Log
 
 

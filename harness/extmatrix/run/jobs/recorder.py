@@ -11,7 +11,7 @@ from typing import Any
 
 from extmatrix.model import MACHINE_CAUSES, CellResult, Finding, Status, Step, first_error
 from extmatrix.model.errors import CancelledError, ExtmatrixError, InputError
-from extmatrix.run.steps.report import Report, failure
+from extmatrix.run.cell.report import Report, failure
 from extmatrix.system.logs import Log, scrub
 from extmatrix.system.process import check_cancelled
 

@@ -13,13 +13,14 @@ from extmatrix.model import Cell, CellResult, Finding, Status, first_error
 from extmatrix.model.errors import MachineError
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
+from extmatrix.run.cell.report import Report
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.jobs import gpus as gpu_choice
 from extmatrix.run.jobs.recorder import Progress, Recorder
 from extmatrix.run.jobs.verdict import conclude
-from extmatrix.run.steps import load, sanitize, test, timing
+from extmatrix.run.steps import load, sanitize, test
+from extmatrix.run.steps import time as timing
 from extmatrix.run.steps.provision import provision
-from extmatrix.run.steps.report import Report
-from extmatrix.run.steps.workspace import Workspace
 from extmatrix.system.files import inside
 from extmatrix.system.logs import Log
 from extmatrix.system.machine import Gpu

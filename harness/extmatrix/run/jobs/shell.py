@@ -8,8 +8,10 @@ from extmatrix.environments.backends import Request
 from extmatrix.environments.store import Store
 from extmatrix.model import first_error
 from extmatrix.model.errors import MachineError
+from extmatrix.run.cell import toolchain
 from extmatrix.run.jobs.building import BuildJob
-from extmatrix.run.steps import build, cmake, toolchain
+from extmatrix.run.routes import cmake
+from extmatrix.run.steps import build
 from extmatrix.run.steps.provision import provision
 from extmatrix.system import machine
 from extmatrix.system.logs import Log

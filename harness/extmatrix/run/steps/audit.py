@@ -8,9 +8,10 @@ from extmatrix.analysis import audit as binaries
 from extmatrix.environments.sources.scripts import Scripts
 from extmatrix.model import Finding, first_error
 from extmatrix.records.bundle import Loadable
-from extmatrix.run.steps import cmake, misbehaviour
-from extmatrix.run.steps.report import Report
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell.report import Report
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes import cmake
+from extmatrix.run.steps import misbehaviour
 from extmatrix.system.logs import Log
 
 # Top-level names that wheels ship by accident.

@@ -11,9 +11,11 @@ from extmatrix.environments.sources import Project, Tree, unpack_sdist
 from extmatrix.environments.store import remove_tree
 from extmatrix.model import ArchList, Finding, first_error
 from extmatrix.records import bundle
-from extmatrix.run.steps import cmake, misbehaviour, toolchain, wheels
-from extmatrix.run.steps.report import Report, failure
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell import toolchain, wheels
+from extmatrix.run.cell.report import Report, failure
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes import cmake
+from extmatrix.run.steps import misbehaviour
 from extmatrix.system.logs import Log
 
 EPOCH = 315532800  # 1980, the earliest date that a zip file can hold

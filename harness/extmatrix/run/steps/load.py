@@ -12,9 +12,10 @@ from extmatrix.environments.sources import applicable
 from extmatrix.model import Finding
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.steps import cmake, wheels
-from extmatrix.run.steps.report import Report, failure
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell import wheels
+from extmatrix.run.cell.report import Report, failure
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes import cmake
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 

@@ -18,8 +18,8 @@ from extmatrix.environments.sources.scripts import (
     Switch,
 )
 from extmatrix.model import Finding, first_error
-from extmatrix.run.steps import toolchain
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell import toolchain
+from extmatrix.run.cell.workspace import Workspace
 
 _ASSUME_GPU = "Add `assume_gpu: true` to the extension, or make the script follow CUDA_HOME."
 _VAGUE = ("source-error", "unrecognised", "cpu-only-build")

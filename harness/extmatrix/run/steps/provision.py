@@ -12,9 +12,9 @@ from extmatrix import compat
 from extmatrix.environments.backends import Request, provide
 from extmatrix.model import Cell, Finding
 from extmatrix.model.errors import MachineError
-from extmatrix.run.steps import toolchain
-from extmatrix.run.steps.report import Report
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell import toolchain
+from extmatrix.run.cell.report import Report
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
 
 _HOST_FIX = "Change the cell, install what it asks for, or use --backend local, which installs it."

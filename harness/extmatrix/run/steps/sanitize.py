@@ -4,9 +4,9 @@ import re
 
 from extmatrix.model import Finding
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.steps.report import Report, abrupt_end, failure
+from extmatrix.run.cell.report import Report, abrupt_end, failure
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.steps.test import run_session
-from extmatrix.run.steps.workspace import Workspace
 from extmatrix.system.logs import Log
 
 # Not anchored: pytest leaves the running test's name on the same line.

@@ -7,10 +7,11 @@ from dataclasses import replace
 from extmatrix.analysis.symbols import demangle
 from extmatrix.model import CaseResult, Finding, first_error
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.steps import cmake, load, pytest_runner
-from extmatrix.run.steps.pytest_runner import Session
-from extmatrix.run.steps.report import Report, abrupt_end, failure
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell.report import Report, abrupt_end, failure
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes import cmake, pytest_runner
+from extmatrix.run.routes.pytest_runner import Session
+from extmatrix.run.steps import load
 from extmatrix.system.logs import Log
 
 Step = Callable[[Workspace, Log, Manifest], Report]

@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 from extmatrix.model import ArchList, CaseResult, Finding
-from extmatrix.run.steps.workspace import INCELL, Workspace
+from extmatrix.run.cell.workspace import INCELL, Workspace
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 

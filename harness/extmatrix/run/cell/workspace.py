@@ -10,7 +10,7 @@ from typing import Any
 from extmatrix.analysis.diagnose import diagnose_text
 from extmatrix.environments.backends import Environment, Request, Tools
 from extmatrix.model import Cell, Finding, first_error
-from extmatrix.run.steps.report import abrupt_end
+from extmatrix.run.cell.report import abrupt_end
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Command, Outcome
 

@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from extmatrix.model.errors import InputError
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell.workspace import Workspace
 
 
 def install(space: Workspace, wheel: Path) -> None:

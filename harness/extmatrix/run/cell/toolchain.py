@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from extmatrix import compat
-from extmatrix.run.steps.workspace import INCELL, Workspace
+from extmatrix.run.cell.workspace import INCELL, Workspace
 from extmatrix.system import machine
 from extmatrix.system.files import sha256_file, sha256_json
 

@@ -11,8 +11,8 @@ from extmatrix.environments.store import Store, locked
 from extmatrix.model import Timing
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.steps.report import Report
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell.report import Report
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
 
 PROCESSES = 5

@@ -8,7 +8,7 @@ from pathlib import Path
 from extmatrix.model import CaseResult
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.steps.workspace import Workspace
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 

@@ -1,0 +1,1 @@
+"""One job's folder and environment, and what runs commands in it."""
