@@ -6,7 +6,7 @@ from extmatrix.model import Arch, ArchList
 
 
 @pytest.mark.parametrize(
-    ("code", "gpu", "route"),
+    ("code", "gpu", "kind"),
     [
         ("8.0", "8.9", "cubin"),
         ("8.6", "8.0", None),

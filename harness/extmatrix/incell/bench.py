@@ -150,12 +150,10 @@ def _sample(function: Callable[..., Any], mode: str) -> list[float]:
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
-    """With `survey`, choose each function's GPU mode. A failed capture can spoil a process."""
+    """Modes are chosen in a process of their own, since a failed capture can spoil it."""
     hooks.install()
     functions = _functions(Path(request["file"]))
-    if request["survey"]:
-        return _modes(functions)
+    if request["choose_modes"]:
+        return {"modes": _modes(functions)}
     modes = request["modes"]
-    return {
-        name: _sample(function, modes.get(name, "wall")) for name, function in functions.items()
-    }
+    return {"samples": {name: _sample(f, modes.get(name, "wall")) for name, f in functions.items()}}

@@ -12,7 +12,7 @@ from typing import Any
 from . import assumed_gpu, hooks
 
 
-def main(request: dict[str, Any]) -> dict[str, Any]:
+def main(request: dict[str, Any]) -> bool:
     hooks.install()
     if request["assumed_gpu"]:
         assumed_gpu.assume(*request["assumed_gpu"])
@@ -23,7 +23,7 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         getattr, filter(None, attributes.split(".")), importlib.import_module(module)
     )
     if request["hook"]:
-        return {"file": getattr(entry, request["hook"])(request["out"])}
-    if attributes:
+        getattr(entry, request["hook"])(request["out"])
+    elif attributes:
         entry()
-    return {}
+    return True

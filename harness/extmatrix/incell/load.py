@@ -79,4 +79,4 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
     for name in request["imports"]:
         print(f"Importing {name}")
         codes[name] = _apart(partial(importlib.import_module, name))
-    return {"torch": True, "codes": codes}
+    return {"torch": True, "code": next(filter(None, codes.values()), 0)}

@@ -30,14 +30,14 @@ class Recorder:
             file.write(json.dumps(event) + "\n")
 
     def watch(self, name: str) -> Generator[None, Any, None]:
-        self.note(event="start", name=name, watched=bool(self._own))
+        self.note(started=name, watched=bool(self._own))
         self._passed = False
         with ExitStack() as stack:
             seen = stack.enter_context(witness.watching()) if self._own else []
             yield
         own = sorted(self._own.intersection(seen))
         if own and self._passed:
-            self.note(event="kernels", names=[name[:200] for name in own[:20]])
+            self.note(kernels=[name[:200] for name in own[:20]])
             self._own = set()  # one sighting is proof, and profiling slows the rest
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -60,14 +60,14 @@ class Recorder:
         else:
             crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
             message = getattr(report, "wasxfail", "") or crash or detail.strip().rpartition("\n")[2]
-        self.note(
-            event="case",
-            name=report.nodeid or "collection",
-            outcome=outcome,
-            seconds=round(getattr(report, "duration", 0.0), 4),
-            message=message.removeprefix("E ").strip()[:1000],
-            detail=_clipped(detail),
-        )
+        case = {
+            "name": report.nodeid or "collection",
+            "outcome": outcome,
+            "seconds": round(getattr(report, "duration", 0.0), 4),
+            "message": message.removeprefix("E ").strip()[:1000],
+            "detail": _clipped(detail),
+        }
+        self.note(case=case)
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:

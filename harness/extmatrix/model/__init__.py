@@ -15,7 +15,6 @@ from extmatrix.model.cell import (
 from extmatrix.model.finding import Finding, Severity, first_error
 from extmatrix.model.pins import Package, Part, Parts, SourcePin
 from extmatrix.model.result import (
-    STEPS,
     CaseResult,
     CellInfo,
     CellResult,
@@ -24,11 +23,14 @@ from extmatrix.model.result import (
     Step,
     Timing,
 )
+from extmatrix.model.routes import ROUTES, Route
+from extmatrix.model.steps import STEPS, StepKind
 
 __all__ = [
     "CAUSES",
     "FLOATING_TORCH",
     "MACHINE_CAUSES",
+    "ROUTES",
     "STEPS",
     "Arch",
     "ArchList",
@@ -45,12 +47,14 @@ __all__ = [
     "Part",
     "Parts",
     "PlannedCell",
+    "Route",
     "Run",
     "Severity",
     "Source",
     "SourcePin",
     "Status",
     "Step",
+    "StepKind",
     "Timing",
     "first_error",
 ]

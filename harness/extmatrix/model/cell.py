@@ -32,7 +32,7 @@ class Extension:
     pytest_args: tuple[str, ...] = ()
     timeout: float | None = None  # seconds for each step
     kernels: bool = True
-    route: Literal["auto", "wheel", "jit", "cmake"] = "auto"
+    route: str = "auto"  # or one of ROUTES
     release: bool = False  # build the sdist first, and the wheel from that
     sanitize: bool = False
     assume_gpu: bool = False  # tell the build script that a GPU is there

@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from extmatrix.model.finding import Finding
 
-STEPS = ("provision", "build", "audit", "load", "test", "sanitize", "time")
-
 
 class Status(StrEnum):
     PASSED = "passed"

@@ -10,23 +10,22 @@ from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from extmatrix.environments.sources import setup_py
-from extmatrix.model import Extension, Source
+from extmatrix.model import ROUTES, Extension, Route, Source
 from extmatrix.model.errors import InputError
+from extmatrix.model.routes import READY
 from extmatrix.system.files import decode
-
-Route = Literal["wheel", "jit", "cmake", "ready"]
 
 
 @dataclass(frozen=True)
 class Project:
-    route: Route
+    route: str
     requirements: tuple[str, ...] = ()  # to build, to run and to test; never torch
     backend: str = "setuptools.build_meta:__legacy__"
     backend_path: tuple[str, ...] = ()
@@ -41,11 +40,8 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
 
 
 def _route(folder: Path, pyproject: dict[str, Any]) -> Route:
-    cmake = (folder / "CMakeLists.txt").exists()
-    declared = "build-system" in pyproject or ("project" in pyproject and not cmake)
-    if (folder / "setup.py").exists() or declared:
-        return "wheel"
-    return "cmake" if cmake else "jit"
+    has = {*(path.name for path in folder.glob("*")), *(f"[{table}]" for table in pyproject)}
+    return next(route for route in ROUTES.values() if route.fits and route.fits(has))
 
 
 def _calls_cmake(folder: Path) -> bool:
@@ -122,24 +118,25 @@ def applicable(lines: Iterable[str], python: str, platform: str) -> list[Require
 
 def read_project(folder: Path, extension: Extension, python: str, platform: str) -> Project:
     pyproject = read_pyproject(folder)
-    route: Route
     if extension.source.kind == "wheel":
-        route = "ready"
+        route = READY
         lines = [line for wheel in folder.glob("*.whl") for line in wheel_requirements(wheel)]
     else:
-        route = _route(folder, pyproject) if extension.route == "auto" else extension.route
+        route = ROUTES.get(extension.route) or _route(folder, pyproject)
         lines = declared_requirements(folder, pyproject)
-    uses_cmake = route == "cmake" or (route == "wheel" and _calls_cmake(folder))
+    uses_cmake = route.by_cmake or (route.by_backend and _calls_cmake(folder))
     lines += ["cmake"] if uses_cmake else []
     own_name = canonicalize_name(str(pyproject.get("project", {}).get("name", "")))
-    # The matrix's word on a package replaces the project's.
+    # A package under `requires` overrides the version that the project asks for.
     stated = applicable(extension.requires, python, platform)
     replaced = {own_name, *(requirement.name for requirement in stated)}
     found = [r for r in applicable(lines, python, platform) if r.name not in replaced]
     requirements = tuple(sorted({str(requirement) for requirement in (*found, *stated)}))
     system = pyproject.get("build-system", {})
     backend = system.get("build-backend", Project.backend)
-    return Project(route, requirements, backend, tuple(system.get("backend-path", ())), uses_cmake)
+    return Project(
+        route.name, requirements, backend, tuple(system.get("backend-path", ())), uses_cmake
+    )
 
 
 def git_source(requirement: Requirement) -> Source:

@@ -8,7 +8,7 @@ from extmatrix.matrix.config import reader, sources
 from extmatrix.matrix.config.document import Mapping, Node, Scalar, repeated
 from extmatrix.matrix.config.problems import BadValueError, Problems, quoted
 from extmatrix.matrix.config.reader import Read, one, several
-from extmatrix.model import Extension, Source
+from extmatrix.model import ROUTES, Extension, Source
 
 
 def _env(node: Node, problems: Problems) -> dict[str, str]:
@@ -73,7 +73,7 @@ _KEYS: dict[str, Read] = {
     "subdirectory": one(sources.subdirectory),
     "import": one(_module),
     "kernels": one(reader.boolean),
-    "route": one(reader.choice("auto", "wheel", "jit", "cmake")),
+    "route": one(reader.choice("auto", *(name for name, route in ROUTES.items() if route.fits))),
     **OVERRIDES,
 }
 # Stands in for a source that was reported as wrong, so that the rest can still be checked.

@@ -7,7 +7,7 @@ be judged, cached and mended one at a time, which is what keeps a large matrix q
 from typing import NamedTuple
 
 from extmatrix.compat import Basis
-from extmatrix.model import FLOATING_TORCH, Severity
+from extmatrix.model import FLOATING_TORCH, Route, Severity
 
 
 class Base(NamedTuple):
@@ -15,7 +15,7 @@ class Base(NamedTuple):
     cuda: str
     gpu: str | None
     platform: str
-    route: str
+    route: Route
     builds: bool  # false for a ready wheel, and for a cell that loads another torch's build
     kernels: bool
     provided: tuple[str, ...]  # by a ready image

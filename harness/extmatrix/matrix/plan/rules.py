@@ -103,7 +103,7 @@ def _compiler_ceiling(base: Base, compiler: str) -> Iterator[Objection]:
         return
     certain = compat.certain_compiler_limit(cuda, family)
     own = None
-    if base.route in ("auto", "wheel"):  # only BuildExtension looks at torch's tables
+    if base.route.by_backend:  # only BuildExtension looks at torch's tables
         own = compat.torch_compiler_limit(base.torch, cuda, family)
     by_nvcc = f"nvcc {cuda} takes {family} up to {row.limit(family)}, not {compiler}."
     if certain and major > certain[0]:
@@ -127,7 +127,7 @@ def _nvcc_and_torch(base: Base) -> Iterator[Objection]:
         message = f"torch {base.torch} passes -std=c++{standard}, which nvcc {base.cuda} lacks."
         yield Objection("cxx-standard", "warning", message, ("cuda", "torch"))
     floor = compat.cmake_cuda_floor(torch)
-    if base.route == "cmake" and floor and minor(base.cuda) < minor(floor):
+    if base.route.by_cmake and floor and minor(base.cuda) < minor(floor):
         message = f"find_package(Torch) of torch {base.torch} needs CUDA {floor} or newer."
         yield Objection("cuda-version-mismatch", "error", message, ("cuda",), compat.CMAKE_BASIS)
 
@@ -176,7 +176,7 @@ def _nvcc_targets(base: Base, archs: ArchList) -> Iterator[Objection]:
 
 
 def _torch_targets(base: Base, archs: ArchList) -> Iterator[Objection]:
-    if base.floating or base.route == "cmake":  # CMake's parser takes any number
+    if base.floating or base.route.by_cmake:  # CMake's parser takes any number
         return
     spans = {arch: compat.torch_span(arch) for arch in archs.cubins}
     known = minor(base.torch) <= minor(compat.TORCH_TARGETS_READ)

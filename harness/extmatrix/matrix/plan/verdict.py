@@ -11,7 +11,8 @@ from extmatrix.matrix.plan.combination import FREE_AXES, Base, Combination
 from extmatrix.matrix.plan.nearest import fix_for
 from extmatrix.matrix.plan.rules import explicit_archs, objections
 from extmatrix.matrix.plan.wheels import choose_wheel
-from extmatrix.model import FLOATING_TORCH, Cell, Finding, PlannedCell
+from extmatrix.model import FLOATING_TORCH, ROUTES, Cell, Finding, PlannedCell
+from extmatrix.model.routes import WHEEL
 
 # Variables that would make a cell something other than what its id says.
 _AXIS_OF_VARIABLE = {
@@ -37,7 +38,7 @@ def judge(cell: Cell, platform: str = "linux-64") -> PlannedCell:
         cell.cuda,
         cell.gpu,
         platform,
-        extension.route,
+        ROUTES.get(extension.route, WHEEL),  # the planner does not read the source
         builds=builder is None and extension.source.kind != "wheel",
         kernels=extension.kernels,
         provided=cell.image_provides,

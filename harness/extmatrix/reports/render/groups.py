@@ -57,9 +57,9 @@ def _reach(cell: CellResult) -> int:
     if cell.status is Status.PASSED:
         return len(STEPS)
     if cell.status is Status.BUILT:
-        return STEPS.index("test")
+        return sum(not step.uses_gpu for step in STEPS.values())
     step = cell.stopped_at
-    return STEPS.index(step.name) if step and step.name in STEPS else 0
+    return list(STEPS).index(step.name) if step and step.name in STEPS else 0
 
 
 def _common(members: list[CellResult], cells: Sequence[CellResult]) -> str:

@@ -17,6 +17,7 @@ class Report:
     audit: dict[str, Any] = field(default_factory=dict)
     tests: tuple[CaseResult, ...] = ()
     timings: tuple[Timing, ...] = ()
+    bundle_sha256: str | None = None  # of the bundle that the step sealed
 
 
 def failure(cause: str, message: str, fix: str = "") -> Report:

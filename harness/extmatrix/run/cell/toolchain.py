@@ -2,16 +2,30 @@
 
 import json
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from extmatrix import compat
-from extmatrix.run.cell.workspace import INCELL, Workspace
+from extmatrix.run.cell.workspace import INCELL, Workspace, parse
 from extmatrix.system import machine
 from extmatrix.system.files import sha256_file, sha256_json
 
 _HEADERS = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp", ".ipp", ""}
 _TOOLKIT_FOLDERS = ("include", "lib64", "lib", "nvvm", "targets", "extras", "version.json")
+
+
+@dataclass(frozen=True)
+class Event:
+    """What the launcher noted of one call."""
+
+    event: str  # asked, compiled or linked
+    role: str = ""  # cc, cxx or nvcc
+    source: str = ""
+    args: tuple[str, ...] = ()
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_bytes: int = 0
 
 
 def _script(path: Path, *lines: str) -> None:
@@ -21,8 +35,9 @@ def _script(path: Path, *lines: str) -> None:
 
 def _prefix_maps(space: Workspace) -> list[str]:
     """Keep this machine's folders out of __FILE__, and so out of the binary."""
-    compiler = space.facts["compiler"]
-    if compat.numbers(compiler["version"]) < ((10,) if compiler["family"] == "clang" else (8,)):
+    compiler = space.facts.compiler
+    first = (10,) if compiler and compiler.family == "clang" else (8,)
+    if not compiler or compat.numbers(compiler.version) < first:
         return []
     folders = sorted(space.private.items(), key=lambda item: len(item[0]))  # the last match wins
     return [f"-ffile-prefix-map={folder}={name[1:].lower()}" for folder, name in folders]
@@ -40,7 +55,7 @@ def _aliases(space: Workspace) -> dict[str, str]:
 def install(space: Workspace) -> None:
     """Write the stand-ins, and set the variables by which builds find them."""
     cell, tools, bin_folder = space.cell, space.tools, space.work / "bin"
-    if not space.facts["compiler"]:
+    if not space.facts.compiler:
         return
     code = f'import sys; sys.path.insert(0, "{space.work}/tools")\n'
     code += f"from {INCELL}.launch import main; main()"
@@ -58,7 +73,7 @@ def install(space: Workspace) -> None:
             _script(bin_folder / name, under_nvcc, f'exec {launch} {role} "$@"')
     _script(bin_folder / "extmatrix-miss", f'exec {launch} miss "$@"')
     space.extra.update(CC=cc, CXX=cxx, TORCH_NO_COMPILER_WRAPPER="1")
-    if space.facts["nvcc"]:
+    if space.facts.nvcc:
         _install_nvcc(space, launch, cxx)
     configure(space, None)
 
@@ -97,28 +112,28 @@ def _identities(space: Workspace, source: Path) -> dict[str, str]:
     tools = space.work / "tools" / INCELL
     launcher = [sha256_file(tools / name) for name in ("launch.py", "line_info.py")]
     # A new header can shadow an old one, which ccache's list of includes would not notice.
-    host = [launcher, space.facts["compiler"]["identity"], space.facts["torch"]["version"], names]
+    host = [launcher, repr(space.facts.compiler), space.torch.version, names]
     # nvcc's own list may lack a header that only some architectures include.
     contents = [sha256_file(source / name) for name in names if Path(name).suffix]
     return {
         "host": sha256_json(host),
-        "host+toolkit": sha256_json([host, space.facts["nvcc"]]),
-        "nvcc": sha256_json([host, space.facts["nvcc"], contents]),
+        "host+toolkit": sha256_json([host, repr(space.facts.nvcc)]),
+        "nvcc": sha256_json([host, repr(space.facts.nvcc), contents]),
     }
 
 
 def configure(space: Workspace, source: Path | None, alone: bool = False) -> None:
     """Tell the launcher what to do. Only compiles of a known `source` are cached."""
-    tools, request, nvcc = space.tools, space.request, space.facts["nvcc"]
+    tools, request, nvcc = space.tools, space.request, space.facts.nvcc
     slots = request.settings.jobs or machine.compile_slots()
     cached = source is not None and request.settings.compile_cache and tools.ccache
     config: dict[str, Any] = {
         "work": str(space.work),
         "programs": {"cc": tools.cc, "cxx": tools.cxx, "nvcc": f"{tools.cuda_home}/bin/nvcc"},
-        "python_prefix": space.facts["prefixes"][0],
+        "python_prefix": space.facts.prefixes[0],
         "prefix_maps": _prefix_maps(space),
         "aliases": _aliases(space),
-        "random_seed": bool(nvcc and nvcc["random_seed"]),
+        "random_seed": bool(nvcc and nvcc.random_seed),
         "nvcc_flags": ["-lineinfo"] if space.cell.extension.sanitize else [],
         "pool": str(request.store.compiles),
         "slots": slots,
@@ -132,8 +147,7 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
     space.extra.update(MAX_JOBS=jobs, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
 
 
-def events(space: Workspace, kind: str) -> list[dict[str, Any]]:
-    """What the launcher noted: `asked`, `compiled` or `linked`."""
+def events(space: Workspace, kind: str) -> list[Event]:
     record = space.work / "compiles.jsonl"
     lines = record.read_text().splitlines() if record.exists() else []
-    return [event for event in map(json.loads, lines) if event["event"] == kind]
+    return [event for line in lines if (event := parse(Event, line)).event == kind]

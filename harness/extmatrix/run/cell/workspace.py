@@ -4,27 +4,39 @@ import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 from extmatrix.analysis.diagnose import diagnose_text
 from extmatrix.environments.backends import Environment, Request, Tools
-from extmatrix.model import Cell, Finding, first_error
+from extmatrix.environments.store import remove_tree
+from extmatrix.model import STEPS, Cell, Finding, first_error
+from extmatrix.run.cell.facts import Facts, Torch
 from extmatrix.run.cell.report import abrupt_end
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Command, Outcome
 
 INCELL = "extmatrix_incell"
-DEADLINES = {"build": 7200.0, "load": 600.0, "test": 1800.0, "sanitize": 3600.0, "time": 900.0}
 
 _INCELL_SOURCE = Path(__file__).parents[2] / "incell"
+_T = TypeVar("_T")
+_adapter = cache(TypeAdapter)
+
+
+def parse(kind: type[_T], text: str) -> _T:
+    """JSON that code in the cell wrote, as a typed value."""
+    value: _T = _adapter(kind).validate_python(json.loads(text))  # type: ignore[arg-type]
+    return value
 
 
 @dataclass(frozen=True)
 class Workspace:
     request: Request
     environment: Environment
-    facts: dict[str, Any] = field(default_factory=dict)  # the probe's
+    probed: Facts | None = None
     extra: dict[str, str] = field(default_factory=dict)  # variables for every later command
 
     @property
@@ -40,6 +52,16 @@ class Workspace:
         return self.environment.tools
 
     @property
+    def facts(self) -> Facts:
+        assert self.probed, "provisioning probes the cell first"
+        return self.probed
+
+    @property
+    def torch(self) -> Torch:
+        assert self.facts.torch, "provisioning refuses a cell without torch"
+        return self.facts.torch
+
+    @property
     def site(self) -> Path:
         """Where the extension, and requirements that were built for it, are installed."""
         return self.work / "site"
@@ -47,7 +69,7 @@ class Workspace:
     @property
     def private(self) -> dict[str, str]:
         """Folders of this machine, with the names that stand for them."""
-        pythons = [prefix for prefix in self.facts.get("prefixes", ()) if prefix.count("/") > 2]
+        pythons = [prefix for prefix in self.facts.prefixes if prefix.count("/") > 2]
         own = {str(self.request.store.root): "$STORE", str(self.work): "$WORK"}
         return {**dict.fromkeys(pythons, "$RUNTIME"), **self.tools.private, **own}
 
@@ -57,8 +79,13 @@ class Workspace:
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(_INCELL_SOURCE, self.work / "tools" / INCELL, ignore=ignored)
 
+    def empty_folder(self, name: str) -> Path:
+        remove_tree(self.work / name)
+        (self.work / name).mkdir()
+        return self.work / name
+
     def deadline(self, step: str) -> float:
-        return self.cell.extension.timeout or DEADLINES[step]
+        return self.cell.extension.timeout or STEPS[step].deadline
 
     def variables(self) -> dict[str, str]:
         """The whole environment of a command. Nothing of the caller's is in it."""
@@ -97,11 +124,12 @@ class Workspace:
         self,
         module: str,
         request: Mapping[str, Any],
+        answer_type: type[_T],
         log: Log,
         timeout: float,
         variables: Mapping[str, str] | None = None,
         under: Sequence[str] = (),
-    ) -> tuple[Outcome, Any]:
+    ) -> tuple[Outcome, _T | None]:
         """Run an in-cell module. The answer is None if it gave none."""
         question, answer = self.work / "calls/request.json", self.work / "calls/answer.json"
         question.write_text(json.dumps(request, default=str))
@@ -109,14 +137,13 @@ class Workspace:
         argv = [*under, self.tools.python, "-m", INCELL, module, question, answer]
         outcome = self.run(argv, log, timeout, variables)  # type: ignore[arg-type]
         try:
-            return outcome, json.loads(answer.read_text())
-        except (OSError, ValueError):
+            return outcome, parse(answer_type, answer.read_text())
+        except (OSError, json.JSONDecodeError):
             return outcome, None
 
     def diagnose(self, text: str) -> list[Finding]:
-        cell, torch = self.cell, self.facts.get("torch") or {}
-        known = {"python": cell.python, "compiler": cell.compiler}
-        known["torch"] = torch.get("version", cell.torch)
+        cell = self.cell
+        known = {"python": cell.python, "compiler": cell.compiler, "torch": self.torch.version}
         known |= {"cuda": cell.cuda} if cell.uses_cuda else {}
         known |= {"sdist": "yes"} if cell.extension.source.kind == "pypi" else {}
         return diagnose_text(text, known)

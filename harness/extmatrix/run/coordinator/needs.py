@@ -11,6 +11,7 @@ from extmatrix.environments.lock import Locker
 from extmatrix.environments.sources import Tree, fetch, git_source, read_project
 from extmatrix.environments.store import Store
 from extmatrix.model import Cell, Extension, Matrix, Parts, Source, SourcePin
+from extmatrix.model.routes import WHEEL
 from extmatrix.run.jobs import Buildable
 
 
@@ -58,7 +59,7 @@ class Gatherer:
             if not requirement.url:
                 named.add(str(requirement))
             elif requirement.name not in built:
-                required = Extension(requirement.name, git_source(requirement), route="wheel")
+                required = Extension(requirement.name, git_source(requirement), route=WHEEL.name)
                 built[requirement.name] = pinned(required)
                 waiting += built[requirement.name].project.requirements
         wanted = sorted(each for each in named if Requirement(each).name not in built)
@@ -67,7 +68,7 @@ class Gatherer:
         # An sdist's own requirements show only once it is fetched, and may bring more sdists.
         while new := [p for p in parts.extras if p.kind == "sdist" and p.name not in sdists]:
             for package in new:
-                required = Extension(package.name, Source("pypi", package.name), route="wheel")
+                required = Extension(package.name, Source("pypi", package.name), route=WHEEL.name)
                 pin = SourcePin(package=package)
                 sdists[package.name] = self._buildable(required, pin, cell.python, platform)
                 wanted = sorted({*wanted, *sdists[package.name].project.requirements})

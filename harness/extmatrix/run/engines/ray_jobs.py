@@ -7,6 +7,7 @@ from dataclasses import replace
 from extmatrix.environments.store import remove_tree
 from extmatrix.model import ArchList, Cell, CellResult, Finding, Parts, Status
 from extmatrix.model.errors import CancelledError, ExtmatrixError, MachineError
+from extmatrix.model.steps import PROVISION
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Consumer
 from extmatrix.records.results import result_of
@@ -50,7 +51,7 @@ class Dispatcher:
             return answer
 
         unbuilt = [result_of(cell.info, Status.ERROR) for cell in cells]
-        return self._build_then_test("build", unbuilt, places, send)
+        return self._run_with_retries("build", unbuilt, places, send)
 
     def run(self, job: RunJob) -> CellResult:
         built = job.built
@@ -78,7 +79,7 @@ class Dispatcher:
                 return replace(answer, results=[_explained(answer.results[0], reason)])
             return answer
 
-        (result,) = self._build_then_test("run", [built], places, send)
+        (result,) = self._run_with_retries("run", [built], places, send)
         # Only samples were to be added, so the verdict stands without them.
         return built if job.scope == "time" and result.status is not built.status else result
 
@@ -107,7 +108,7 @@ class Dispatcher:
     def _stock(self, place: Place, consumer: Consumer) -> None:
         """Download before Ray is asked for the GPU, which others may use meanwhile."""
         if consumer.parts and (key := (place.node.id, consumer.parts)) not in self._stocked:
-            self._context.progress(consumer.cell.id, "provision")
+            self._context.progress(consumer.cell.id, PROVISION.name)
             call(place.node.id, "stock", consumer, self._context.settings)
             self._stocked.add(key)
 
@@ -116,7 +117,7 @@ class Dispatcher:
         answer: Answer = call(place.node.id, method, *arguments, place=place, progress=progress)
         return answer
 
-    def _build_then_test(
+    def _run_with_retries(
         self,
         kind: str,
         so_far: list[CellResult],

@@ -1,9 +1,10 @@
 """The pipeline, written once: a build job on a CPU, then a run job for each of its cells."""
 
-from extmatrix.run.jobs.building import BuildJob, build
+from extmatrix.run.jobs.building import build
 from extmatrix.run.jobs.recorder import Progress
 from extmatrix.run.jobs.running import RunJob, run
 from extmatrix.run.jobs.shell import shell
-from extmatrix.run.steps.build import Buildable
+from extmatrix.run.routes.product import Buildable
+from extmatrix.run.steps.state import BuildJob
 
 __all__ = ["BuildJob", "Buildable", "Progress", "RunJob", "build", "run", "shell"]

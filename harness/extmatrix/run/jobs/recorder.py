@@ -11,6 +11,7 @@ from typing import Any
 
 from extmatrix.model import MACHINE_CAUSES, CellResult, Finding, Status, Step, first_error
 from extmatrix.model.errors import CancelledError, ExtmatrixError, InputError
+from extmatrix.model.steps import PROVISION
 from extmatrix.run.cell.report import Report, failure
 from extmatrix.system.logs import Log, scrub
 from extmatrix.system.process import check_cancelled
@@ -53,7 +54,7 @@ class Recorder:
         result = self.result
         steps = {each.name: each for each in result.steps}
         if earlier := steps.get(step.name):  # the second job provisions too
-            log = step.log if status or step.name != "provision" else earlier.log
+            log = step.log if status or step.name != PROVISION.name else earlier.log
             step = replace(step, seconds=round(earlier.seconds + step.seconds, 3), log=log)
         steps[step.name] = step
         new = [self._scrubbed(f, "message", "fix", "evidence") for f in report.findings]
@@ -68,6 +69,7 @@ class Recorder:
             audit=json.loads(scrub(json.dumps(report.audit), self.private)) or result.audit,
             tests=tuple(self._scrubbed(c, "message", "detail") for c in report.tests)
             or result.tests,
+            bundle_sha256=report.bundle_sha256 or result.bundle_sha256,
             timings=report.timings or result.timings,
         )
 

@@ -1,8 +1,9 @@
-"""The run job: from a bundle, load, test, sanitize and time one cell."""
+"""The run job: it installs a bundle in one cell, and checks it on a GPU."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
@@ -11,20 +12,25 @@ from extmatrix.environments.packages import index
 from extmatrix.environments.store import Store
 from extmatrix.model import Cell, CellResult, Finding, Status, first_error
 from extmatrix.model.errors import MachineError
+from extmatrix.model.steps import PROVISION, STEPS, StepKind
 from extmatrix.records import bundle
-from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report
-from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.cell.turns import cpu_turn
 from extmatrix.run.jobs import gpus as gpu_choice
 from extmatrix.run.jobs.recorder import Progress, Recorder
 from extmatrix.run.jobs.verdict import conclude
-from extmatrix.run.steps import load, sanitize, test
-from extmatrix.run.steps import time as timing
+from extmatrix.run.steps import load
 from extmatrix.run.steps.provision import provision
+from extmatrix.run.steps.state import Testing
 from extmatrix.system.files import inside
 from extmatrix.system.logs import Log
 from extmatrix.system.machine import Gpu
 
+_STEPS = {
+    step: import_module(f"extmatrix.run.steps.{name}")
+    for name, step in STEPS.items()
+    if step.job == "run"
+}
 _NOT_TESTED = Finding(
     "not-tested", "info", "Its tests have not run yet.", "Run `extmatrix test` on this folder."
 )
@@ -38,13 +44,6 @@ class RunJob:
     scope: Literal["load", "all", "time"] = "all"
 
 
-@dataclass(frozen=True)
-class _Ready:
-    space: Workspace
-    manifest: Manifest
-    no_gpu: Finding | None  # why a CUDA cell has none
-
-
 def run(
     job: RunJob, out: Path, store: Store, gpus: Sequence[Gpu], progress: Progress
 ) -> CellResult:
@@ -52,16 +51,16 @@ def run(
     recorder = Recorder(job.built if job.scope == "time" else _as_built(job.built), out, progress)
     cells: list[Cell] = []
     with ExitStack() as stack:
-        prepared: list[_Ready] = []
+        prepared: list[Testing] = []
 
         def provide(log: Log) -> Report:
             ready, report = _prepare(job, out, store, gpus, stack, log, recorder, cells)
             prepared.append(ready)
             return report
 
-        if recorder.step("provision", provide, "provision-run"):
+        if recorder.step(PROVISION.name, provide, "provision-run"):
             if job.scope == "time":
-                _time(prepared[0], recorder)
+                _run_step(next(step for step in _STEPS if step.times), prepared[0], recorder)
                 return _with_more_samples(job.built, recorder.result)
             _steps(job, prepared[0], recorder)
     if job.scope == "time":
@@ -84,9 +83,9 @@ def _as_built(built: CellResult) -> CellResult:
         built,
         status=Status.BUILT,
         steps=tuple(
-            replace(step, status="passed") if step.name == "provision" else step
+            replace(step, status="passed") if step.name == PROVISION.name else step
             for step in built.steps
-            if step.name in ("provision", "build", "audit")
+            if step.name in STEPS and STEPS[step.name].job != "run"
         ),
         findings=tuple(f for f in built.findings if f.severity != "error" and f.cause not in later),
         observed={
@@ -108,7 +107,7 @@ def _prepare(
     log: Log,
     recorder: Recorder,
     cells: list[Cell],
-) -> tuple[_Ready, Report]:
+) -> tuple[Testing, Report]:
     built = job.built
     folder = inside(out, built.bundle or "") or out / "nowhere"
     manifest = bundle.verify(folder, built.bundle_sha256)
@@ -140,65 +139,34 @@ def _prepare(
         observed |= {"built_with": built.observed.get("built_with", built.observed.get("torch"))}
     if not first_error(report.findings):
         load.install(space, folder, manifest)
-    return _Ready(space, manifest, no_gpu), replace(report, observed=observed)
+    return Testing(space, manifest, built, no_gpu), replace(report, observed=observed)
 
 
-def _steps(job: RunJob, ready: _Ready, recorder: Recorder) -> None:
-    space, manifest = ready.space, ready.manifest
-
-    def beside_compiles(step: str, action: test.Step) -> bool:
-        def turn(log: Log) -> Report:
-            with timing.cpu_turn(space.request.store, alone=False):
-                return action(space, log, manifest)
-
-        return recorder.step(step, turn)
-
-    if not beside_compiles("load", load.load):
-        return
-    if job.scope == "load":
-        recorder.note(_NOT_TESTED)
-        return
-    if recorder.result.steps[-1].status == "skipped":
-        recorder.skip("test", recorder.result.steps[-1].note)
-    elif not beside_compiles("test", test.test):
-        return
-    if short := ready.no_gpu or _short_of_passed(space, recorder.result):
+def _steps(job: RunJob, prepared: Testing, recorder: Recorder) -> None:
+    for step in _STEPS:
+        if job.scope == "load" and step.uses_gpu:
+            recorder.note(_NOT_TESTED)
+            return
+        state = replace(prepared, result=recorder.result)
+        if why := _STEPS[step].why_skipped(state):
+            if not step.optional:
+                recorder.skip(step.name, why)
+        elif not _run_step(step, state, recorder):
+            return
+    if short := replace(prepared, result=recorder.result).why_not_passed():
         recorder.note(short)
-        recorder.skip("time", short.message)
-        return
-    sanitized = space.cell.extension.sanitize and space.request.gpu
-    if sanitized and not beside_compiles("sanitize", sanitize.sanitize):
-        return
-    if not manifest.checks.bench or not job.settings.timing:
-        recorder.skip(
-            "time", "Timing is off." if manifest.checks.bench else "There is no bench.py."
-        )
-    elif not _time(ready, recorder):
-        return
-    recorder.result = replace(recorder.result, status=Status.PASSED)
+    else:
+        recorder.result = replace(recorder.result, status=Status.PASSED)
 
 
-def _short_of_passed(space: Workspace, result: CellResult) -> Finding | None:
-    for finding in result.findings:
-        if finding.cause in ("no-tests", "no-gpu", "requirement-missing"):
-            return finding
-    has_kernels = space.cell.uses_cuda and space.cell.extension.kernels
-    if has_kernels and not result.observed.get("kernels_seen"):
-        message = "The tests passed, but none was seen to run the extension's own kernels."
-        fix = (
-            "Test with CUDA tensors, check each launch for errors, and look for a silent fallback."
-        )
-        return Finding("no-kernel-ran", "warning", message, fix)
-    return None
+def _run_step(step: StepKind, state: Testing, recorder: Recorder) -> bool:
+    def in_turn(log: Log) -> Report:
+        request = state.space.request
+        with cpu_turn(request.store, alone=step.times and request.gpu is None):
+            report: Report = _STEPS[step].run(state, log)
+        return report
 
-
-def _time(ready: _Ready, recorder: Recorder) -> bool:
-    def measure(log: Log) -> Report:
-        request = ready.space.request
-        with timing.cpu_turn(request.store, alone=request.gpu is None):
-            return timing.measure(ready.space, log, ready.manifest)
-
-    return recorder.step("time", measure)
+    return recorder.step(step.name, in_turn)
 
 
 def _with_more_samples(before: CellResult, after: CellResult) -> CellResult:

@@ -1,14 +1,24 @@
 """A CMake program against libtorch: configured, built, and run by CTest."""
 
+import re
 import shutil
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
-from extmatrix.model import ArchList, CaseResult, Finding
+from extmatrix.analysis import audit
+from extmatrix.analysis.symbols import demangle
+from extmatrix.model import ArchList, CaseResult
+from extmatrix.records import bundle
+from extmatrix.records.bundle import Manifest
+from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import INCELL, Workspace
+from extmatrix.run.routes.product import Buildable, Contents, loadable
+from extmatrix.run.routes.pytest_runner import Session
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 
+SHELL_HINT = "Build with: cmake -B build && cmake --build build"
+NEEDS_TEST_FILES = False
 WITNESS = "extmatrix-launches.so"
 _TEST_FILE = "CTestTestfile.cmake"
 _SCAFFOLDING = ("CMakeFiles", "CMakeCache.txt", "*.ninja", ".ninja_*", "cmake_install.cmake", "*.a")
@@ -16,16 +26,16 @@ _SCAFFOLDING = ("CMakeFiles", "CMakeCache.txt", "*.ninja", ".ninja_*", "cmake_in
 
 def library_path(space: Workspace) -> str:
     """torch's libraries, and NVIDIA's beside them: cuDNN, NCCL, CUPTI and the rest."""
-    folders = space.facts["torch"]["library_dirs"]
+    folders = space.torch.library_dirs
     return ":".join(filter(None, [*folders, space.variables().get("LD_LIBRARY_PATH")]))
 
 
 def variables(space: Workspace) -> dict[str, str]:
     """What lets any CMake project find torch and link to it."""
     known = space.variables()
-    prefixes = [f"{space.facts['torch']['folder']}/share/cmake", known.get("CMAKE_PREFIX_PATH")]
-    folders = [*space.facts["torch"]["library_dirs"]]
-    if space.facts["nvcc"]:
+    prefixes = [f"{space.torch.folder}/share/cmake", known.get("CMAKE_PREFIX_PATH")]
+    folders = [*space.torch.library_dirs]
+    if space.facts.nvcc:
         folders += [f"{space.tools.cuda_home}/lib64", f"{space.tools.cuda_home}/lib64/stubs"]
     found = {
         "CMAKE_GENERATOR": known.get("CMAKE_GENERATOR", "Ninja"),
@@ -34,7 +44,7 @@ def variables(space: Workspace) -> dict[str, str]:
         "CMAKE_POLICY_VERSION_MINIMUM": known.get("CMAKE_POLICY_VERSION_MINIMUM", "3.5"),
         "LDFLAGS": f"-Wl,-rpath-link,{':'.join(folders)} {known.get('LDFLAGS', '')}",
     }
-    if space.facts["nvcc"]:
+    if space.facts.nvcc:
         # Here the real toolkit must come first, or CMake takes the stand-in's folder for it.
         toolkit = str(space.tools.cuda_home)
         path = known["PATH"].replace(f"{space.work}/cuda/bin:", "")
@@ -46,36 +56,44 @@ def variables(space: Workspace) -> dict[str, str]:
     return found
 
 
-def is_elf(path: Path) -> bool:
+def _is_elf(path: Path) -> bool:
     if not path.is_file() or path.name == WITNESS or path.suffix == ".o":
         return False
     with path.open("rb") as file:
         return file.read(4) == b"\x7fELF"
 
 
-def build(space: Workspace, log: Log, source: Path, out: Path) -> tuple[Finding, ...]:
-    folder = space.work / "build"
-    shutil.rmtree(folder, ignore_errors=True)
+def build(space: Workspace, log: Log, source: Buildable, folder: Path, product: Path) -> Report:
+    binaries = space.empty_folder("build")
     options = ["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_SKIP_RPATH=ON"]
     options += space.variables().get("CMAKE_ARGS", "").split()
     commands: list[list[str | Path]] = [
-        ["cmake", "-S", source, "-B", folder, *options],
-        ["cmake", "--build", folder],
+        ["cmake", "-S", folder, "-B", binaries, *options],
+        ["cmake", "--build", binaries],
     ]
     if space.cell.uses_cuda:
         launches = space.work / "tools" / INCELL / "launches.c"
-        commands.append(["cc", "-shared", "-fPIC", launches, "-ldl", "-o", folder / WITNESS])
+        commands.append(["cc", "-shared", "-fPIC", launches, "-ldl", "-o", binaries / WITNESS])
     for argv in commands:
         outcome = space.run(argv, log, space.deadline("build"), variables(space))
         if not outcome.ok:
-            return space.explain(outcome, log, "build", "The build")
-    shutil.copytree(folder, out, ignore=shutil.ignore_patterns(*_SCAFFOLDING), dirs_exist_ok=True)
-    if not (out / _TEST_FILE).exists():  # with no tests declared, each program is one
-        programs = [p.relative_to(out) for p in out.rglob("*") if is_elf(p) and ".so" not in p.name]
-        lines = [f"add_test([=[{name}]=] [=[{folder / name}]=])\n" for name in sorted(programs)]
-        (out / _TEST_FILE).write_text("".join(lines))
-    _substitute(out, sorted(space.private.items(), key=lambda item: -len(item[0])))
-    return ()
+            return Report(space.explain(outcome, log, "build", "The build"))
+    shutil.copytree(
+        binaries, product, ignore=shutil.ignore_patterns(*_SCAFFOLDING), dirs_exist_ok=True
+    )
+    if not (product / _TEST_FILE).exists():  # with no tests declared, each program is one
+        programs = [
+            p.relative_to(product) for p in product.rglob("*") if _is_elf(p) and ".so" not in p.name
+        ]
+        lines = [f"add_test([=[{name}]=] [=[{binaries / name}]=])\n" for name in sorted(programs)]
+        (product / _TEST_FILE).write_text("".join(lines))
+    _substitute(product, sorted(space.private.items(), key=lambda item: -len(item[0])))
+    return Report()
+
+
+def read(space: Workspace, product: Path) -> Contents:
+    facts = audit.read(sorted(filter(_is_elf, product.rglob("*"))))
+    return Contents(facts, tuple(loadable(binary, product) for binary in facts.binaries))
 
 
 def _substitute(folder: Path, pairs: list[tuple[str, str]]) -> None:
@@ -86,9 +104,10 @@ def _substitute(folder: Path, pairs: list[tuple[str, str]]) -> None:
         script.write_text(text, errors="surrogateescape")
 
 
-def place(space: Workspace, product: Path, checks: Path) -> None:
+def install(space: Workspace, unpacked: Path, manifest: Manifest) -> None:
     """Lay the build out where CTest's files expect it."""
-    product.rename(space.work / "build")
+    checks = unpacked / bundle.CHECKS
+    (unpacked / bundle.PRODUCT).rename(space.work / "build")
     checks.mkdir(exist_ok=True)
     (space.work / "src").symlink_to(checks)
     _substitute(space.work / "build", [(name, path) for path, name in space.private.items()])
@@ -97,28 +116,47 @@ def place(space: Workspace, product: Path, checks: Path) -> None:
     )
 
 
+def load(space: Workspace, log: Log, manifest: Manifest) -> Report:
+    """Have the loader resolve every symbol, as `ldd -r` does, without running anything."""
+    for each in manifest.binaries:
+        output = bytearray()
+        argv = ["ldd", "-r", str(space.work / "build" / each.path)]
+        space.run(argv, log, space.deadline("load"), write=output.extend)
+        log.say(f"Loading {each.path}")
+        text = output.decode(errors="replace")
+        problems = [
+            f"error while loading shared libraries: {name}: cannot open shared object file"
+            for name in re.findall(r"(\S+) => not found", text)
+        ] or [f"symbol lookup error: {line}" for line in re.findall(r"undefined symbol: \S+", text)]
+        if problems:
+            log.say("\n".join(f"{each.path}: {problem}" for problem in problems))
+            return Report(space.explain(Outcome(1), log, "load", "Loading the extension"))
+    return Report()
+
+
 def run_tests(
-    space: Workspace, log: Log, step: str, under: list[str]
-) -> tuple[Outcome, list[CaseResult] | None, set[str]]:
-    """The cases, or None if CTest gave no result, and the kernels that were launched."""
+    space: Workspace, log: Log, manifest: Manifest, step: str, watch: bool, under: list[str]
+) -> Session:
     folder, work = space.work / "build", space.work
     results, launches = work / "calls/ctest.xml", work / "calls/launches"
     results.unlink(missing_ok=True)
     launches.write_text("")
-    watch = {}
+    witness = {}
     if space.request.gpu and not under:  # the sanitizer needs the driver's one injection slot
-        major = space.facts["torch"]["cuda"].partition(".")[0]
-        watch = {
+        major = str(space.torch.cuda).partition(".")[0]
+        witness = {
             "CUDA_INJECTION64_PATH": str(folder / WITNESS),
             "EXTMATRIX_LAUNCHES": str(launches),
         }
-        watch["EXTMATRIX_CUPTI"] = f"libcupti.so.{major}"
+        witness["EXTMATRIX_CUPTI"] = f"libcupti.so.{major}"
     argv = [*under, "ctest", "--test-dir", str(folder), "--verbose", "--output-junit", str(results)]
-    outcome = space.run(argv, log, space.deadline(step), watch)
+    outcome = space.run(argv, log, space.deadline(step), witness)
     if outcome.timed_out or not (results.exists() or outcome.ok):
-        return outcome, None, set()
-    cases = ET.parse(results).iter("testcase") if results.exists() else ()
-    return outcome, [_case(case) for case in cases], set(launches.read_text().split())
+        return Session(outcome)
+    cases = [_case(case) for case in ET.parse(results).iter("testcase")] if results.exists() else []
+    own = set(launches.read_text().split()).intersection(manifest.kernels)
+    code = int(any(case.outcome == "failed" for case in cases))
+    return Session(Outcome(0), code, cases, sorted(map(demangle, own))[:20])
 
 
 def _case(case: ET.Element) -> CaseResult:

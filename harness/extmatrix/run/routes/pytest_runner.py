@@ -1,6 +1,5 @@
 """Running pytest in the cell, on the installed extension."""
 
-import json
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from extmatrix.model import CaseResult
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.cell.workspace import Workspace, parse
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 
@@ -33,6 +32,20 @@ class Session:
     watched: set[str] = field(default_factory=set)  # the tests that ran under the profiler
     last: str | None = None  # the last test to start
     gpu_error: str | None = None
+
+
+@dataclass(frozen=True)
+class _Answer:
+    exit: int | None = None
+    gpu_error: str | None = None
+
+
+@dataclass(frozen=True)
+class _Event:
+    started: str | None = None
+    watched: bool = False
+    kernels: tuple[str, ...] = ()
+    case: CaseResult | None = None
 
 
 def _config(space: Workspace, folder: Path, tests: tuple[str, ...]) -> Path:
@@ -76,27 +89,30 @@ def run(
     for overrides in ([], ["-o", "addopts=", "-o", "required_plugins="]):
         events.write_text("")
         request["args"] = [*overrides, *args]
-        outcome, answer = space.call("testing", request, log, space.deadline(step), under=under)
-        answer = answer or {}
-        if overrides or answer.get("exit") != USAGE_ERROR or "conftest" in log.text():
+        outcome, given = space.call(
+            "testing", request, _Answer, log, space.deadline(step), under=under
+        )
+        answer = given or _Answer()
+        if overrides or answer.exit != USAGE_ERROR or "conftest" in log.text():
             break
         log.restart(
             "The project's pytest options need a plugin that is not here: leaving them out."
         )
-    return _session(outcome, answer.get("exit"), answer.get("gpu_error"), events)
+    return _session(outcome, answer.exit, answer.gpu_error, events)
 
 
 def _session(outcome: Outcome, code: int | None, gpu_error: str | None, events: Path) -> Session:
     cases: dict[str, CaseResult] = {}
-    kernels, watched, last = [], set(), None
+    kernels: list[str] = []
+    watched, last = set(), None
     for line in events.read_text().split("\n")[:-1]:
-        event = json.loads(line)
-        kind = event.pop("event")
-        if kind == "start":
-            last = event["name"]
-            watched |= {last} if event["watched"] else set()
-        elif kind == "kernels":
-            kernels += event["names"]
-        elif event["name"] not in cases or cases[event["name"]].outcome not in ("failed", "error"):
-            cases[event["name"]] = CaseResult(**event)  # a failure is never overwritten
+        event = parse(_Event, line)
+        kernels += event.kernels
+        last = event.started or last
+        if event.started and event.watched:
+            watched.add(event.started)
+        if case := event.case:
+            earlier = cases.get(case.name)
+            if not earlier or earlier.outcome not in ("failed", "error"):  # a failure stays
+                cases[case.name] = case
     return Session(outcome, code, list(cases.values()), kernels, watched, last, gpu_error)

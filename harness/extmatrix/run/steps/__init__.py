@@ -1,1 +1,5 @@
-"""The steps of the pipeline. Each takes a workspace and a log, and returns a Report."""
+"""The steps of the pipeline. `model.steps` lists them in order.
+
+A step of the build job has `run(Building, Log)`. A step of the run job has `run(Testing, Log)`
+and `why_skipped(Testing)`.
+"""

@@ -1,58 +1,54 @@
 """Reading what was built, and judging it against the cell."""
 
-import re
-from dataclasses import dataclass, replace
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from extmatrix.analysis import audit as binaries
 from extmatrix.environments.sources.scripts import Scripts
 from extmatrix.model import Finding, first_error
-from extmatrix.records.bundle import Loadable
+from extmatrix.records import bundle
+from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.routes import cmake
+from extmatrix.run.routes import route
+from extmatrix.run.routes.product import Contents
 from extmatrix.run.steps import misbehaviour
+from extmatrix.run.steps.state import Building
 from extmatrix.system.logs import Log
 
-# Top-level names that wheels ship by accident.
-_NOT_THE_PACKAGE = {"test", "tests", "testing", "docs", "examples", "benchmark", "benchmarks"}
+
+def run(state: Building, log: Log) -> Report:
+    """Judge the product and, if it is sound, seal the bundle."""
+    job, product = state.job, state.bundle / bundle.PRODUCT
+    contents = route(job.source.project.route).read(state.space, product)
+    build_log = log.path.with_name("build.log").read_text()
+    report = _judge(state.space, log, contents, job.source.tree.project, build_log)
+    if first_error(report.findings):
+        return report
+    shutil.copytree(job.checks_folder, state.bundle / bundle.CHECKS)
+    wheel = next(product.glob("*.whl"), None)
+    manifest = Manifest(
+        route=job.source.project.route,
+        consumers=job.consumers,
+        checks=job.checks,
+        wheel=f"{bundle.PRODUCT}/{wheel.name}" if wheel else None,
+        binaries=contents.loadables,
+        imports=contents.imports,
+        requires=contents.facts.requires_dist,
+        code=contents.facts.code,
+        kernels=contents.facts.kernels,
+    )
+    return replace(report, bundle_sha256=bundle.seal(state.bundle, manifest))
 
 
-@dataclass(frozen=True)
-class Contents:
-    facts: binaries.Facts
-    loadables: tuple[Loadable, ...]
-    imports: tuple[str, ...]
-
-
-def read(product: Path, route: str, import_name: str | None) -> Contents:
-    if route in ("wheel", "ready"):
-        facts = binaries.read(list(product.glob("*.whl")))
-    else:
-        facts = binaries.read(sorted(filter(cmake.is_elf, product.rglob("*"))))
-    loadables = []
-    for binary in facts.binaries:
-        if binary.file:
-            path = binary.file.relative_to(product).as_posix()
-        else:
-            path = re.sub(r"^[^/]+\.data/(platlib|purelib|data)/", "", binary.path)
-        module = path.partition(".")[0].removesuffix("/__init__").replace("/", ".")
-        if route == "cmake" or not binary.is_program:
-            loadables.append(Loadable(path, module if binary.module_init else None))
-    # A top-level library with no entry point is loaded, but cannot be imported.
-    libraries = {each.path.partition(".")[0] for each in loadables if not each.module}
-    packages = [name for name in facts.top_level if name not in {*_NOT_THE_PACKAGE, *libraries}]
-    imports = [import_name.partition(":")[0]] if import_name else packages
-    return Contents(facts, tuple(loadables), () if route == "cmake" else tuple(imports))
-
-
-def audit(space: Workspace, log: Log, contents: Contents, project: Path, build_log: str) -> Report:
-    cell, torch, facts = space.cell, space.facts["torch"], contents.facts
-    folders = [*torch["library_dirs"], f"{space.facts['prefixes'][0]}/lib"]
+def _judge(space: Workspace, log: Log, contents: Contents, project: Path, build_log: str) -> Report:
+    cell, torch, facts = space.cell, space.torch, contents.facts
+    folders = [*torch.library_dirs, f"{space.facts.prefixes[0]}/lib"]
     target = binaries.Target(
         arch=cell.arch,
         expects_kernels=cell.uses_cuda and cell.extension.kernels,
-        torch=torch["version"].partition("+")[0],
+        torch=torch.version.partition("+")[0],
         torch_build=cell.torch_build or None,
         cuda=cell.cuda if cell.uses_cuda else None,
         library_dirs=tuple(map(Path, folders)) if space.tools.readable else (),

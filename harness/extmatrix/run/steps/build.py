@@ -3,28 +3,59 @@
 import shutil
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
-from extmatrix.environments.packages import index
-from extmatrix.environments.sources import Project, Tree, unpack_sdist
-from extmatrix.environments.store import remove_tree
-from extmatrix.model import ArchList, Finding, first_error
+from extmatrix.environments.backends import Request
+from extmatrix.environments.sources import Tree
+from extmatrix.environments.store import Store, remove_tree
+from extmatrix.model import ROUTES, Finding, first_error
 from extmatrix.records import bundle
 from extmatrix.run.cell import toolchain, wheels
-from extmatrix.run.cell.report import Report, failure
+from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.routes import cmake
-from extmatrix.run.steps import misbehaviour
+from extmatrix.run.routes import route
+from extmatrix.run.routes.product import Buildable
+from extmatrix.run.steps import misbehaviour, reproducible
+from extmatrix.run.steps.provision import provision
+from extmatrix.run.steps.state import Building, BuildJob
 from extmatrix.system.logs import Log
 
 EPOCH = 315532800  # 1980, the earliest date that a zip file can hold
 
 
-@dataclass(frozen=True)
-class Buildable:
-    tree: Tree
-    project: Project
+def workspace(
+    job: BuildJob, store: Store, stack: ExitStack, log: Log, private: dict[str, str]
+) -> tuple[Workspace, Report]:
+    work = stack.enter_context(store.scratch())
+    private.update({str(store.root): "$STORE", str(work): "$WORK"})
+    request = Request(job.cell, job.parts, job.settings, store, work, building=True)
+    compiles = ROUTES[job.source.project.route].compiles or bool(job.requirements)
+    space, report = provision(request, log, stack, compiles)
+    private.update(space.private)
+    return space, report
+
+
+def run(state: Building, log: Log) -> Report:
+    job = state.job
+    report = _build(state.space, log, job.source, job.requirements, state.bundle)
+    if job.settings.verify_reproducible and not (report.skipped or first_error(report.findings)):
+        return replace(report, findings=(*_build_again(state, log), *report.findings))
+    return report
+
+
+def _build_again(state: Building, log: Log) -> tuple[Finding, ...]:
+    log.say("Building again in another folder, to compare.")
+    with ExitStack() as stack:
+        space, _ = workspace(state.job, state.space.request.store, stack, log, state.private)
+        second = space.work / "second"
+        report = _build(space, log, state.job.source, state.job.requirements, second)
+        if first_error(report.findings):
+            return report.findings
+        found = reproducible.differences(state.bundle / bundle.PRODUCT, second / bundle.PRODUCT)
+    log.say(f"error: {found[0].message}" if found else "The two builds are bit-identical.")
+    return found
 
 
 def requirements(
@@ -42,7 +73,7 @@ def requirements(
     return ()
 
 
-def build(
+def _build(
     space: Workspace, log: Log, main: Buildable, required: Mapping[str, Buildable], out: Path
 ) -> Report:
     """Leave the product, and the wheels of what it requires, in the bundle folder `out`."""
@@ -50,42 +81,24 @@ def build(
     space.extra["SOURCE_DATE_EPOCH"] = str(EPOCH)
     if findings := requirements(space, log, required, out / bundle.REQUIREMENTS):
         return Report(findings)
-    if main.project.route == "ready":
-        return _take_ready(space, main.tree, out / bundle.PRODUCT)
+    if not ROUTES[main.project.route].compiles:
+        (product := out / bundle.PRODUCT).mkdir(parents=True)
+        return route(main.project.route).build(space, log, main, main.tree.folder, product)
     (space.work / "compiles.jsonl").unlink(missing_ok=True)
     findings = _with_retry(space, log, main, space.work / "src", out / bundle.PRODUCT)
     findings = misbehaviour.after_build(space, findings, main.tree.project, out / bundle.PRODUCT)
     asked, compiled = toolchain.events(space, "asked"), toolchain.events(space, "compiled")
     for event in compiled:
-        log.say("Compiled {source} in {seconds:.1f} s".format_map(event))
+        log.say(f"Compiled {event.source} in {event.seconds:.1f} s")
     metrics = {
         "build_seconds": round(time.monotonic() - started, 2),
         "compiles": len(compiled),
         "cache_hits": max(len(asked) - len(compiled), 0),
-        "compile_cpu_seconds": round(sum(event["cpu_seconds"] for event in compiled), 2),
+        "compile_cpu_seconds": round(sum(event.cpu_seconds for event in compiled), 2),
     }
     if compiled:
-        metrics["peak_memory_bytes"] = max(event["peak_bytes"] for event in compiled)
+        metrics["peak_memory_bytes"] = max(event.peak_bytes for event in compiled)
     return Report(findings, metrics=metrics)
-
-
-def _take_ready(space: Workspace, tree: Tree, product: Path) -> Report:
-    parts, offered = space.request.parts, sorted(tree.folder.glob("*.whl"))
-    ranks = index.wheel_ranks(space.cell.python, parts.platform if parts else index.platform_here())
-    # Whether this machine's glibc is new enough is for the load step to find out.
-    fitting = [
-        wheel for wheel in offered if index.rank(index.any_glibc(wheel.name), ranks) is not None
-    ]
-    if not fitting:
-        names = ", ".join(wheel.name for wheel in offered)
-        message = f"No wheel is for Python {space.cell.python} on this platform: {names}."
-        return failure("python-unsupported", message, "Set the row's `python` to the wheel's.")
-    if len(fitting) > 1:
-        names = ", ".join(wheel.name for wheel in fitting)
-        return failure("unresolvable", f"More than one wheel fits: {names}.", "Name one.")
-    product.mkdir(parents=True)
-    shutil.copyfile(fitting[0], product / fitting[0].name)
-    return Report(skipped="The source is a ready wheel.")
 
 
 def _with_retry(
@@ -122,79 +135,4 @@ def _attempt(
     toolchain.configure(space, what.tree.folder, alone)
     remove_tree(product)
     product.mkdir(parents=True)
-    built = space.work / "built"  # a container sees only the work folder
-    remove_tree(built)
-    built.mkdir()
-    if what.project.route == "cmake":
-        findings = cmake.build(space, log, folder, built)
-    elif what.project.route == "jit":
-        findings = _jit(space, log, folder, built)
-        site = product.parent / bundle.SITE
-        shutil.copytree(what.tree.project, site, dirs_exist_ok=True)
-    elif space.cell.extension.release and copy.name == "src":
-        findings = _release(space, log, what.project, folder, built)
-    else:
-        findings = _hook(space, log, what.project, folder, "build_wheel", built)
-    shutil.copytree(built, product, dirs_exist_ok=True)
-    return findings
-
-
-def _assumed_gpu(space: Workspace) -> tuple[int, int] | None:
-    """The list's oldest architecture, whose code runs on the most GPUs."""
-    if not (space.cell.extension.assume_gpu and space.cell.uses_cuda):
-        return None
-    oldest = ArchList.parse(space.extra["TORCH_CUDA_ARCH_LIST"]).cubins[0]
-    return oldest.major, oldest.minor
-
-
-def _hook(
-    space: Workspace, log: Log, project: Project, folder: Path, hook: str, out: Path
-) -> tuple[Finding, ...]:
-    request = {"project": folder, "path": project.backend_path, "entry": project.backend}
-    request |= {"hook": hook, "out": out, "assumed_gpu": _assumed_gpu(space)}
-    variables = cmake.variables(space) if project.uses_cmake else {}
-    outcome, answer = space.call("build", request, log, space.deadline("build"), variables)
-    return () if answer is not None else space.explain(outcome, log, "build", "The build")
-
-
-def _release(
-    space: Workspace, log: Log, project: Project, folder: Path, out: Path
-) -> tuple[Finding, ...]:
-    """The sdist, and the wheel from that alone, as an installer would."""
-    sdists, unpacked = space.work / "sdist", space.work / "unpacked"
-    for stale in (sdists, unpacked):
-        remove_tree(stale)
-    sdists.mkdir()
-    original = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
-    if findings := _hook(space, log, project, folder, "build_sdist", sdists):
-        return findings
-    unpack_sdist(next(sdists.iterdir()), unpacked)
-    left_out = sorted(str(name) for name in original if not (unpacked / name).exists())
-    findings = _hook(space, log, project, unpacked, "build_wheel", out)
-    return misbehaviour.incomplete_sdist(findings, left_out)
-
-
-def jit_entry(space: Workspace) -> str:
-    extension = space.cell.extension
-    return extension.import_name or extension.name.replace("-", "_")
-
-
-def _jit(space: Workspace, log: Log, folder: Path, out: Path) -> tuple[Finding, ...]:
-    entry = jit_entry(space)
-    request = {"project": folder, "path": ["."], "entry": entry, "hook": None}
-    request |= {"assumed_gpu": _assumed_gpu(space)}
-    outcome, answer = space.call("build", request, log, space.deadline("build"))
-    libraries = sorted(space.work.glob("jit/**/*.so")) + sorted(folder.rglob("*.so"))
-    for library in libraries:
-        shutil.copyfile(library, out / library.name)
-    fix = (
-        "With no setup.py, pyproject.toml or CMakeLists.txt this is a JIT extension: set `import` "
-        "to the module that calls load(), or to module:function."
-    )
-    if answer is None:
-        if f"No module named '{entry.partition(':')[0]}'" in log.text():
-            return failure("source-error", f"The source has no module {entry}.", fix).findings
-        findings = space.explain(outcome, log, "build", "The build")
-        # Compiled, and then in want of a GPU to load: the load step will say so.
-        return () if libraries and findings[0].cause == "no-gpu" else findings
-    return () if libraries else failure("source-error", f"{entry} compiled nothing.", fix).findings
+    return route(what.project.route).build(space, log, what, folder, product).findings

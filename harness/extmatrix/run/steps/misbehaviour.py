@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,17 +83,6 @@ def after_build(
     return findings
 
 
-def incomplete_sdist(findings: tuple[Finding, ...], left_out: Sequence[str]) -> tuple[Finding, ...]:
-    error = first_error(findings)
-    said = f"{error.message} {error.evidence}" if error else ""
-    lacking = [n for n in left_out if re.search(rf"(?<![\w.-]){re.escape(Path(n).name)}\b", said)]
-    if not (error and lacking and re.search(r"No such file|not found|missing|exist", said)):
-        return findings
-    message = f"The checkout has {lacking[0]} and the sdist does not, so the sdist cannot be built."
-    fix = f"Add `include {lacking[0]}` to MANIFEST.in, or the like for another build back end."
-    return (replace(error, cause="sdist-incomplete", message=message, fix=fix), *findings[1:])
-
-
 def compiles_on_use(finding: Finding, project: Path, scripts: Scripts) -> Finding:
     """A wheel with no binary is as it should be if the package calls load()."""
     files = (path.relative_to(project) for path in project.rglob("*.py"))
@@ -115,7 +104,7 @@ def other_tools(space: Workspace, facts: Facts) -> Iterator[Finding]:
         message = "The kernels were compiled by CUDA {}.{}, not the cell's".format(*max(used))
         fix = "Make the build take nvcc from CUDA_HOME, and compile rather than fetch its kernels."
         yield Finding("nvcc-shadowed", "error", f"{message} {cell.cuda}.", fix)
-    commands = (" ".join(event["args"]) for event in toolchain.events(space, "asked"))
+    commands = (" ".join(event.args) for event in toolchain.events(space, "asked"))
     named = (re.findall(r"(?:-ccbin|--compiler-bindir)[= ](/\S+)", each) for each in commands)
     if foreign := [paths[-1] for paths in named if paths and paths[-1] not in _own_tools(space)]:
         message = f"The project gives nvcc the host compiler {foreign[0]}, not {cell.compiler}."
@@ -141,11 +130,9 @@ def explain_audit(space: Workspace, finding: Finding, scripts: Scripts) -> Findi
             return replace(finding, message=message, fix=fix, evidence=probe)
     elif finding.cause in ("arch-missing", "arch-overridden") and finding.severity != "info":
         for event in toolchain.events(space, "asked"):
-            flags = [
-                arg for arg in event["args"] if "arch" in arg and not arg.endswith((".cu", ".o"))
-            ]
-            own = any(_ARCH_FLAG.match(arg) for arg in event["args"])
-            if event["role"] == "nvcc" and flags and not own:
+            flags = [arg for arg in event.args if "arch" in arg and not arg.endswith((".cu", ".o"))]
+            own = any(_ARCH_FLAG.match(arg) for arg in event.args)
+            if event.role == "nvcc" and flags and not own:
                 message = (
                     f'{finding.message} The nvcc flag {flags[-1]} contains "arch", so torch '
                     "ignored the arch list."

@@ -12,7 +12,9 @@ from extmatrix import compat
 from extmatrix.environments.backends import Request, provide
 from extmatrix.model import Cell, Finding
 from extmatrix.model.errors import MachineError
+from extmatrix.model.steps import PROVISION
 from extmatrix.run.cell import toolchain
+from extmatrix.run.cell.facts import Facts, Torch
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
@@ -34,15 +36,15 @@ def provision(
         "packages": ["pytest", "setuptools"],
         "gpu": gpu is not None,
     }
-    _, facts = space.call("probe", question, log, 300)
+    _, facts = space.call("probe", question, Facts, log, PROVISION.deadline)
     if facts is None:
         last = log.text().strip().rpartition("\n")[2]
         raise MachineError(f"The cell's Python does not run: {last}", "", "environment-mismatch")
-    space = replace(space, facts=facts)
+    space = replace(space, probed=facts)
     problems = list(_mismatches(request, facts, compiles))
     fix = _HOST_FIX if request.settings.backend == "host" else "Run `extmatrix lock --upgrade`."
     findings = [Finding("environment-mismatch", "error", problem, fix) for problem in problems]
-    if gpu and not facts["gpu"]:
+    if gpu and not facts.gpu:
         message = f"The {gpu.name} was assigned, but the driver shows no GPU inside the cell."
         findings.append(
             Finding("environment-mismatch", "error", message, "Run `extmatrix doctor`.")
@@ -52,7 +54,7 @@ def provision(
     for finding in findings:
         log.say(f"error: {finding.message}")
     if not findings:
-        findings += _other_build(request.cell, facts["torch"])
+        findings += _other_build(request.cell, space.torch)
         _use_own_libstdcxx(space)
         toolchain.install(space)
     return space, Report(tuple(findings), observed=observed)
@@ -66,19 +68,19 @@ def _use_own_libstdcxx(space: Workspace) -> None:
     folder = space.work / "lib"  # these two alone: conda's other libraries can break system tools
     folder.mkdir()
     for name in ("libstdc++.so.6", "libgcc_s.so.1"):
-        (folder / name).symlink_to(f"{space.facts['prefixes'][0]}/lib/{name}")
+        (folder / name).symlink_to(f"{space.facts.prefixes[0]}/lib/{name}")
     others = space.tools.variables.get("LD_LIBRARY_PATH")
     space.extra["LD_LIBRARY_PATH"] = f"{folder}:{others}" if others else str(folder)
 
 
-def _observed(facts: dict[str, Any], compiles: bool) -> dict[str, Any]:
-    found = {"python": facts["python"]}
-    if torch := facts["torch"]:
-        found |= {"torch": torch["version"], "torch_cuda": torch["cuda"]}
-    if compiles and facts["nvcc"]:
-        found["nvcc"] = facts["nvcc"]["version"]
-    if compiles and facts["compiler"]:
-        found["compiler"] = "{family} {version}".format_map(facts["compiler"])
+def _observed(facts: Facts, compiles: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {"python": facts.python}
+    if torch := facts.torch:
+        found |= {"torch": torch.version, "torch_cuda": torch.cuda}
+    if compiles and facts.nvcc:
+        found["nvcc"] = facts.nvcc.version
+    if compiles and facts.compiler:
+        found["compiler"] = str(facts.compiler)
     return found
 
 
@@ -91,50 +93,50 @@ def _starts(found: str, asked: str) -> bool:
     return release[: len(wanted)] == wanted
 
 
-def _build_of(torch: dict[str, Any]) -> str:
-    return compat.build_of_cuda(torch["cuda"] or "none")
+def _build_of(torch: Torch) -> str:
+    return compat.build_of_cuda(torch.cuda or "none")
 
 
-def _mismatches(request: Request, facts: dict[str, Any], compiles: bool) -> Iterator[str]:
-    cell, torch = request.cell, facts["torch"]
-    python = facts["python"] + "t" * facts["free_threaded"]
-    if not _starts(facts["python"], cell.python.rstrip("t")) or (
-        facts["free_threaded"] != cell.python.endswith("t")
+def _mismatches(request: Request, facts: Facts, compiles: bool) -> Iterator[str]:
+    cell, torch = request.cell, facts.torch
+    python = facts.python + "t" * facts.free_threaded
+    if not _starts(facts.python, cell.python.rstrip("t")) or (
+        facts.free_threaded != cell.python.endswith("t")
     ):
         yield f"The cell asks for Python {cell.python}, and this machine has {python}."
     if not torch:
         yield f"The cell asks for torch {cell.torch}, and Python {python} here has no torch."
-    elif cell.torch[0].isdigit() and not _starts(torch["version"], cell.torch):
-        yield f"The cell asks for torch {cell.torch}, and this machine has {torch['version']}."
+    elif cell.torch[0].isdigit() and not _starts(torch.version, cell.torch):
+        yield f"The cell asks for torch {cell.torch}, and this machine has {torch.version}."
     elif (build := _build_of(torch)) != cell.torch_build and cell.torch_build:
         named = "+" in cell.torch or (cell.uses_cuda and request.parts and request.parts.runtime)
         if named or (cell.uses_cuda and build[:-1] != cell.torch_build[:-1]):
             yield f"The cell asks for torch's {cell.torch_build} build, and this one is {build}."
-    if not request.building and not facts["packages"]["pytest"]:
+    if not request.building and not facts.packages["pytest"]:
         yield f"Python {python} here has no pytest."
     if compiles:
         yield from _toolchain_mismatches(cell, facts)
 
 
-def _toolchain_mismatches(cell: Cell, facts: dict[str, Any]) -> Iterator[str]:
-    compiler, nvcc = facts["compiler"], facts["nvcc"]
+def _toolchain_mismatches(cell: Cell, facts: Facts) -> Iterator[str]:
+    compiler, nvcc = facts.compiler, facts.nvcc
     family, version = cell.compiler.split("-")
-    if not compiler or compiler["family"] != family or not _starts(compiler["version"], version):
-        found = "{family} {version}".format_map(compiler) if compiler else f"no {family}"
+    if not compiler or compiler.family != family or not _starts(compiler.version, version):
+        found = str(compiler or f"no {family}")
         yield f"The cell asks for {cell.compiler}, and this machine has {found}."
-    if cell.uses_cuda and not (nvcc and _starts(nvcc["version"], cell.cuda)):
-        found = f"nvcc {nvcc['version']}" if nvcc else "no nvcc"
+    if cell.uses_cuda and not (nvcc and _starts(nvcc.version, cell.cuda)):
+        found = f"nvcc {nvcc.version}" if nvcc else "no nvcc"
         yield f"The cell asks for CUDA {cell.cuda}, and this machine has {found}."
     lacking = {
-        "ninja": facts["ninja"],
-        "setuptools": facts["packages"]["setuptools"],
-        "Python's headers": facts["python_headers"],
+        "ninja": facts.ninja,
+        "setuptools": facts.packages["setuptools"],
+        "Python's headers": facts.python_headers,
     }
     if absent := [name for name, present in lacking.items() if not present]:
         yield f"A build needs {' and '.join(absent)}, which this machine lacks."
 
 
-def _other_build(cell: Cell, torch: dict[str, Any]) -> Iterator[Finding]:
+def _other_build(cell: Cell, torch: Torch) -> Iterator[Finding]:
     if cell.uses_cuda and cell.torch_build not in ("", _build_of(torch)):
         message = f"torch here is the {_build_of(torch)} build, not the planned {cell.torch_build}."
         yield Finding("cuda-version-mismatch", "warning", message)

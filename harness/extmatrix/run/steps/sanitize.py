@@ -3,10 +3,9 @@
 import re
 
 from extmatrix.model import Finding
-from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report, abrupt_end, failure
-from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.steps.test import run_session
+from extmatrix.run.routes import route
+from extmatrix.run.steps.state import Testing
 from extmatrix.system.logs import Log
 
 # Not anchored: pytest leaves the running test's name on the same line.
@@ -15,7 +14,13 @@ _FAULT = re.compile(
 )
 
 
-def sanitize(space: Workspace, log: Log, manifest: Manifest) -> Report:
+def why_skipped(state: Testing) -> str | None:
+    wanted = state.space.cell.extension.sanitize and state.space.request.gpu
+    return None if wanted and not state.why_not_passed() else "There is nothing to sanitize."
+
+
+def run(state: Testing, log: Log) -> Report:
+    space, manifest = state.space, state.manifest
     if not space.tools.sanitizer:
         fix = "Install it beside nvcc, or set `sanitize: false`."
         return failure("environment-mismatch", "This machine has no compute-sanitizer.", fix)
@@ -24,7 +29,7 @@ def sanitize(space: Workspace, log: Log, manifest: Manifest) -> Report:
     under += ["--report-api-errors=no", "--print-limit=20", "--padding=256"]
     # With torch's allocator, a stray write lands in a cached block and goes unseen.
     under = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *under]
-    session = run_session(space, log, manifest, "sanitize", False, under)
+    session = route(manifest.route).run_tests(space, log, manifest, "sanitize", False, under)
     text = log.text()
     if fault := _FAULT.search(text):
         where = " ".join(line.strip("= ") for line in fault[2].splitlines()[1:2])

@@ -1,20 +1,17 @@
 """Running the tests, and deciding what each failure means."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
-from extmatrix.analysis.symbols import demangle
 from extmatrix.model import CaseResult, Finding, first_error
 from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report, abrupt_end, failure
 from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.routes import cmake, pytest_runner
+from extmatrix.run.routes import route
 from extmatrix.run.routes.pytest_runner import Session
 from extmatrix.run.steps import load
+from extmatrix.run.steps.state import Testing
 from extmatrix.system.logs import Log
-
-Step = Callable[[Workspace, Log, Manifest], Report]
 
 _NO_TESTS_COLLECTED = 5
 _VAGUE = ("unrecognised", "source-error", "test-failed")
@@ -22,19 +19,14 @@ _ASSERTS_GPU = re.compile(r"assert (torch\.)?cuda\.(is_available\(\)|device_coun
 _DIAGNOSED = 200  # distinct failures; more say nothing new
 
 
-def run_session(
-    space: Workspace, log: Log, manifest: Manifest, step: str, watch: bool, under: list[str]
-) -> Session:
-    if manifest.route != "cmake":
-        return pytest_runner.run(space, log, manifest, step, watch, under)
-    outcome, cases, launched = cmake.run_tests(space, log, step, under)
-    own = launched.intersection(manifest.kernels)
-    code = None if cases is None else int(any(case.outcome == "failed" for case in cases))
-    return Session(outcome, code, cases or [], sorted(map(demangle, own))[:20])
+def why_skipped(state: Testing) -> str | None:
+    return state.result.steps[-1].note or None  # it could not even be loaded
 
 
-def test(space: Workspace, log: Log, manifest: Manifest) -> Report:
-    if not manifest.checks.tests and manifest.route != "cmake":
+def run(state: Testing, log: Log) -> Report:
+    space, manifest = state.space, state.manifest
+    run_session = route(manifest.route).run_tests
+    if not manifest.checks.tests and route(manifest.route).NEEDS_TEST_FILES:
         reason = "The extension has no tests."
         fix = "Add a tests/ folder to the source, or name pytest files under `test`."
         return Report((Finding("no-tests", "warning", reason, fix),), skipped=reason)
@@ -61,7 +53,7 @@ def _judge(space: Workspace, log: Log, manifest: Manifest, session: Session) -> 
     observed = {"kernels_seen": session.kernels} if space.request.gpu else {}
     red = [case for case in cases if case.outcome in ("failed", "error")]
     findings: tuple[Finding, ...] = ()
-    if session.exit is None or (not session.outcome.ok and manifest.route != "cmake"):
+    if session.exit is None or not session.outcome.ok:
         running = session.last if session.exit is None else None
         what = f"The test {running}" if running else "The test run"
         findings = (abrupt_end(session.outcome, what, space.deadline("test")),)

@@ -1,33 +1,23 @@
 """Timing a bench.py, in several processes, since they differ more than samples do."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from extmatrix.environments.store import Store, locked
 from extmatrix.model import Timing
 from extmatrix.records import bundle
-from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report
-from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.steps.state import Testing
 from extmatrix.system.logs import Log
 
 PROCESSES = 5
 
 
-@contextmanager
-def cpu_turn(store: Store, alone: bool) -> Iterator[None]:
-    """Take part in the lock of the compile slots: a CPU benchmark needs the machine alone."""
-    quiet = locked(store.compiles / "quiet", shared=not alone)
-    with locked(store.compiles / "gate", shared=not alone):
-        quiet.__enter__()
-    try:
-        yield
-    finally:
-        quiet.__exit__(None, None, None)
+@dataclass(frozen=True)
+class _Answer:
+    modes: dict[str, str] = field(default_factory=dict)  # how each function is to be timed
+    samples: dict[str, tuple[float, ...]] = field(default_factory=dict)  # in microseconds
 
 
 def _cpu_model() -> str:
@@ -37,33 +27,41 @@ def _cpu_model() -> str:
     return "CPU"
 
 
-def measure(space: Workspace, log: Log, manifest: Manifest) -> Report:
-    gpu = space.request.gpu
-    file = space.work / "bundle" / bundle.CHECKS / str(manifest.checks.bench)
-    request: dict[str, Any] = {"file": file, "modes": {}}
+def why_skipped(state: Testing) -> str | None:
+    if short := state.why_not_passed():
+        return short.message
+    if not state.manifest.checks.bench:
+        return "There is no bench.py."
+    return None if state.space.request.settings.timing else "Timing is off."
+
+
+def run(state: Testing, log: Log) -> Report:
+    space, bench, gpu = state.space, state.manifest.checks.bench, state.space.request.gpu
+    file = space.work / "bundle" / bundle.CHECKS / str(bench)
     # One thread, unless the matrix says otherwise: it is steadier, and the same on every machine.
     threads = {"OMP_NUM_THREADS": space.cell.extension.env.get("OMP_NUM_THREADS", "1")}
+    modes: dict[str, str] = {}
     samples: dict[str, list[tuple[float, ...]]] = {}
-    for survey in [True] * bool(gpu) + [False] * PROCESSES:
-        request["survey"] = survey
-        outcome, answer = space.call("bench", request, log, space.deadline("time"), threads)
+    for choose_modes in [True] * bool(gpu) + [False] * PROCESSES:
+        request = {"file": file, "modes": modes, "choose_modes": choose_modes}
+        outcome, answer = space.call(
+            "bench", request, _Answer, log, space.deadline("time"), threads
+        )
         if answer is None:
             first, *rest = space.explain(outcome, log, "time", "The benchmark")
             vague = first.cause in ("unrecognised", "source-error")
             return Report((replace(first, cause="bench-failed") if vague else first, *rest))
-        if not answer:
-            return Report(skipped=f"{manifest.checks.bench} has no bench_* function.")
-        if survey:
-            request["modes"] = answer
-            continue
-        for name, values in answer.items():
-            samples.setdefault(name, []).append(tuple(values))
+        if not (answer.modes or answer.samples):
+            return Report(skipped=f"{bench} has no bench_* function.")
+        modes |= answer.modes
+        for name, values in answer.samples.items():
+            samples.setdefault(name, []).append(values)
             log.say(f"{name}: median {sorted(values)[len(values) // 2]:.2f} us")
     timings = []
-    for function, values in sorted(samples.items(), key=lambda item: item[0].split("_", 1)[::-1]):
+    for function, lists in sorted(samples.items(), key=lambda item: item[0].split("_", 1)[::-1]):
         kind, name = function.split("_", 1)
-        mode, device = request["modes"].get(function, "wall"), gpu.name if gpu else _cpu_model()
+        mode, device = modes.get(function, "wall"), gpu.name if gpu else _cpu_model()
         twin = name if kind == "reference" else None
         label = f"{name} (reference)" if twin else name
-        timings.append(Timing(label, mode, tuple(values), device, twin))
+        timings.append(Timing(label, mode, tuple(lists), device, twin))
     return Report(timings=tuple(timings))

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, Literal
 
 from extmatrix.matrix.plan import judge
-from extmatrix.model import CellResult, Extension, Finding, PlannedCell, Status, first_error
+from extmatrix.model import STEPS, CellResult, Extension, Finding, PlannedCell, Status, first_error
 from extmatrix.model.errors import CancelledError, InputError, MachineError
 from extmatrix.triage.bisect.axes import Point, between, cell_at, differing
 
@@ -127,7 +127,7 @@ class _Search:
         self._cause = bad.reason.cause
         step = bad.result.stopped_at
         on_gpu = bool(bad.result.observed.get("gpu")) or bool(self.bad["gpu"])
-        self._needs_gpu = on_gpu and bool(step and step.name in ("test", "sanitize", "time"))
+        self._needs_gpu = on_gpu and bool(step and STEPS[step.name].uses_gpu)
         self._expect(self.trial(self.good, end=True), "good")
 
     def _expect(self, trial: Trial, mark: Mark) -> None:

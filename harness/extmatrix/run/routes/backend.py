@@ -1,0 +1,32 @@
+"""Calling a project's own Python to build it: a PEP 517 hook, or a module that calls load()."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from extmatrix.model import ArchList, Finding
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.system.logs import Log
+
+
+def _assumed_gpu(space: Workspace) -> tuple[int, int] | None:
+    """The list's oldest architecture, whose code runs on the most GPUs."""
+    if not (space.cell.extension.assume_gpu and space.cell.uses_cuda):
+        return None
+    oldest = ArchList.parse(space.extra["TORCH_CUDA_ARCH_LIST"]).cubins[0]
+    return oldest.major, oldest.minor
+
+
+def call(
+    space: Workspace,
+    log: Log,
+    folder: Path,
+    entry: str,
+    path: Sequence[str],
+    hook: str | None = None,
+    out: Path | None = None,
+    variables: dict[str, str] | None = None,
+) -> tuple[Finding, ...]:
+    request = {"project": folder, "path": path, "entry": entry, "hook": hook, "out": out}
+    request["assumed_gpu"] = _assumed_gpu(space)
+    outcome, done = space.call("build", request, bool, log, space.deadline("build"), variables)
+    return () if done else space.explain(outcome, log, "build", "The build")

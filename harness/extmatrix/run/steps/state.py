@@ -1,0 +1,58 @@
+"""What the steps of each job are given."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from extmatrix.environments.backends import Settings
+from extmatrix.model import Cell, CellResult, Checks, Finding, Parts
+from extmatrix.records.bundle import Consumer, Manifest
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes.product import Buildable
+
+
+@dataclass(frozen=True)
+class BuildJob:
+    """Its only paths are `checks_folder` and the folders of its trees."""
+
+    cell: Cell
+    parts: Parts | None
+    source: Buildable
+    checks: Checks
+    checks_folder: Path
+    consumers: tuple[Consumer, ...]  # the cells that this build is for
+    settings: Settings
+    requirements: dict[str, Buildable] = field(default_factory=dict)  # to be built in the cell
+
+
+@dataclass(frozen=True)
+class Building:
+    job: BuildJob
+    space: Workspace
+    bundle: Path  # the folder that the job fills
+    private: dict[str, str]  # the folders that the job's logs name by an alias
+
+
+@dataclass(frozen=True)
+class Testing:
+    space: Workspace
+    manifest: Manifest
+    result: CellResult  # so far
+    no_gpu: Finding | None  # why a CUDA cell has none
+
+    def why_not_passed(self) -> Finding | None:
+        """Why a cell whose tests did not fail is only `built`."""
+        untested = ("no-tests", "no-gpu", "requirement-missing")
+        if found := self.no_gpu or next(
+            (f for f in self.result.findings if f.cause in untested), None
+        ):
+            return found
+        cell = self.space.cell
+        if (
+            cell.uses_cuda
+            and cell.extension.kernels
+            and not self.result.observed.get("kernels_seen")
+        ):
+            message = "The tests passed, but none was seen to run the extension's own kernels."
+            fix = "Test with CUDA tensors, check each launch for errors, and look for a fallback."
+            return Finding("no-kernel-ran", "warning", message, fix)
+        return None
