@@ -41,4 +41,4 @@ def test_no_module_branches_on_a_route_or_repeats_the_steps():
         for path in PACKAGE.rglob("*.py")
         if pattern.search(path.read_text()) and not path.is_relative_to(PACKAGE / "adopt/init")
     ]
-    assert offenders == ["model/steps.py"]  # there, a step's name is followed by its job
+    assert not offenders

@@ -23,38 +23,5 @@ from extmatrix.model.result import (
     Step,
     Timing,
 )
-from extmatrix.model.routes import ROUTES, Route
-from extmatrix.model.steps import STEPS, StepKind
-
-__all__ = [
-    "CAUSES",
-    "FLOATING_TORCH",
-    "MACHINE_CAUSES",
-    "ROUTES",
-    "STEPS",
-    "Arch",
-    "ArchList",
-    "CaseResult",
-    "Cell",
-    "CellInfo",
-    "CellResult",
-    "Checks",
-    "Expectation",
-    "Extension",
-    "Finding",
-    "Matrix",
-    "Package",
-    "Part",
-    "Parts",
-    "PlannedCell",
-    "Route",
-    "Run",
-    "Severity",
-    "Source",
-    "SourcePin",
-    "Status",
-    "Step",
-    "StepKind",
-    "Timing",
-    "first_error",
-]
+from extmatrix.model.routes import READY, ROUTES, WHEEL, Route
+from extmatrix.model.steps import PROVISION, STEPS, StepKind

@@ -38,5 +38,5 @@ def test_twenty_causes_are_recorded_on_two_torch_versions():
 
 
 def test_the_manual_lists_every_cause():
-    manual = (ROOT / "docs" / "diagnose.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/diagnose.md").read_text(encoding="utf-8")
     assert [cause for cause in CAUSES if f"| `{cause}` |" not in manual] == []

@@ -8,5 +8,3 @@ from extmatrix.analysis.audit.gpus import GpuSupport
 from extmatrix.analysis.audit.inputs import read
 from extmatrix.analysis.audit.installed import torch_target
 from extmatrix.analysis.audit.verdict import Audit, judge
-
-__all__ = ["Audit", "Binary", "Facts", "GpuSupport", "Target", "judge", "read", "torch_target"]

@@ -10,8 +10,6 @@ from extmatrix.analysis.diagnose.judge import judge
 from extmatrix.analysis.diagnose.scan import scan
 from extmatrix.model import Finding
 
-__all__ = ["diagnose_stream", "diagnose_text", "looks_like_error"]
-
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 _ERROR = re.compile(
     r"\b(?:error|fatal)(?: [A-Z]+\d+| #\d+(?:-D)?)?\s*:|(?:Error|Exception|ERROR|FAILED):"

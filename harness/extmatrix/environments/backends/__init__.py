@@ -6,8 +6,6 @@ from importlib import import_module
 from extmatrix.environments.backends.interface import Backend, Environment, Request, Settings, Tools
 from extmatrix.system.logs import Log
 
-__all__ = ["Environment", "Request", "Settings", "Tools", "backend", "provide"]
-
 
 def backend(name: str) -> Backend:
     module: Backend = import_module(f"extmatrix.environments.backends.{name}")

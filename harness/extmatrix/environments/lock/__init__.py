@@ -3,5 +3,3 @@
 from extmatrix.environments.lock.document import Lock, read_lock, write_lock
 from extmatrix.environments.lock.locker import Locker, StaleLockError
 from extmatrix.environments.lock.torch_versions import resolve_floating
-
-__all__ = ["Lock", "Locker", "StaleLockError", "read_lock", "resolve_floating", "write_lock"]

@@ -4,17 +4,3 @@ from extmatrix.environments.sources.checks import stage_checks
 from extmatrix.environments.sources.fetch import Tree, fetch, pin, pin_key, unpack_sdist
 from extmatrix.environments.sources.project import Project, applicable, git_source, read_project
 from extmatrix.environments.sources.snapshot import tree_hash
-
-__all__ = [
-    "Project",
-    "Tree",
-    "applicable",
-    "fetch",
-    "git_source",
-    "pin",
-    "pin_key",
-    "read_project",
-    "stage_checks",
-    "tree_hash",
-    "unpack_sdist",
-]

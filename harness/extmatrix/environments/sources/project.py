@@ -17,9 +17,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from extmatrix.environments.sources import setup_py
-from extmatrix.model import ROUTES, Extension, Route, Source
+from extmatrix.model import READY, ROUTES, Extension, Route, Source
 from extmatrix.model.errors import InputError
-from extmatrix.model.routes import READY
 from extmatrix.system.files import decode
 
 

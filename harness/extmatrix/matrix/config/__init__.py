@@ -3,5 +3,3 @@
 from extmatrix.matrix.config.cells import make_cell
 from extmatrix.matrix.config.load import load_matrix, this_platform
 from extmatrix.matrix.config.sources import with_source
-
-__all__ = ["load_matrix", "make_cell", "this_platform", "with_source"]

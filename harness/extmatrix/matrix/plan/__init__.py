@@ -2,5 +2,3 @@
 
 from extmatrix.matrix.plan.selection import Plan, Selection, parse_shard, select
 from extmatrix.matrix.plan.verdict import judge
-
-__all__ = ["Plan", "Selection", "judge", "parse_shard", "select"]

@@ -11,8 +11,7 @@ from extmatrix.matrix.plan.combination import FREE_AXES, Base, Combination
 from extmatrix.matrix.plan.nearest import fix_for
 from extmatrix.matrix.plan.rules import explicit_archs, objections
 from extmatrix.matrix.plan.wheels import choose_wheel
-from extmatrix.model import FLOATING_TORCH, ROUTES, Cell, Finding, PlannedCell
-from extmatrix.model.routes import WHEEL
+from extmatrix.model import FLOATING_TORCH, ROUTES, WHEEL, Cell, Finding, PlannedCell
 
 # Variables that would make a cell something other than what its id says.
 _AXIS_OF_VARIABLE = {

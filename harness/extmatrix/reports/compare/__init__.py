@@ -15,19 +15,3 @@ from extmatrix.reports.compare.timings import (
     speedup,
     typical,
 )
-
-__all__ = [
-    "DEFAULT_THRESHOLD",
-    "LABELS",
-    "CellChange",
-    "Comparison",
-    "InputChange",
-    "TimingChange",
-    "compare_runs",
-    "duration",
-    "parse_threshold",
-    "process_medians",
-    "speedup",
-    "typical",
-    "with_baseline",
-]

@@ -9,8 +9,6 @@ from extmatrix.reports.render.history import earlier_runs
 from extmatrix.reports.render.overview import Overview, overview_of
 from extmatrix.system.files import write_atomically
 
-__all__ = ["FailureGroup", "Overview", "earlier_runs", "group_failures", "write_reports"]
-
 
 def write_reports(folder: Path, run: Run, history: Sequence[Path] = ()) -> Overview:
     """Write junit.xml, index.html, summary.md and support.md. Returns what they say on top."""

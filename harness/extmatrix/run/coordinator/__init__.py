@@ -4,14 +4,3 @@ from extmatrix.run.coordinator.locking import check_lock, update_lock
 from extmatrix.run.coordinator.options import Observer, RunOptions
 from extmatrix.run.coordinator.prepare import Prepared, prepare
 from extmatrix.run.coordinator.runs import run_plan, test_folder
-
-__all__ = [
-    "Observer",
-    "Prepared",
-    "RunOptions",
-    "check_lock",
-    "prepare",
-    "run_plan",
-    "test_folder",
-    "update_lock",
-]

@@ -10,8 +10,7 @@ from packaging.requirements import Requirement
 from extmatrix.environments.lock import Locker
 from extmatrix.environments.sources import Tree, fetch, git_source, read_project
 from extmatrix.environments.store import Store
-from extmatrix.model import Cell, Extension, Matrix, Parts, Source, SourcePin
-from extmatrix.model.routes import WHEEL
+from extmatrix.model import WHEEL, Cell, Extension, Matrix, Parts, Source, SourcePin
 from extmatrix.run.jobs import Buildable
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from extmatrix.environments.store import remove_tree
-from extmatrix.model import ArchList, Cell, CellResult, Finding, Parts, Status
+from extmatrix.model import PROVISION, ArchList, Cell, CellResult, Finding, Parts, Status
 from extmatrix.model.errors import CancelledError, ExtmatrixError, MachineError
-from extmatrix.model.steps import PROVISION
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Consumer
 from extmatrix.records.results import result_of

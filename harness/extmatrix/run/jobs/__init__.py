@@ -6,5 +6,3 @@ from extmatrix.run.jobs.running import RunJob, run
 from extmatrix.run.jobs.shell import shell
 from extmatrix.run.routes.product import Buildable
 from extmatrix.run.steps.state import BuildJob
-
-__all__ = ["BuildJob", "Buildable", "Progress", "RunJob", "build", "run", "shell"]

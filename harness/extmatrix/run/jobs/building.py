@@ -7,8 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from extmatrix.environments.store import Store, remove_tree
-from extmatrix.model import STEPS, CellResult, Status
-from extmatrix.model.steps import PROVISION
+from extmatrix.model import PROVISION, STEPS, CellResult, Status
 from extmatrix.records import bundle
 from extmatrix.records.results import result_of
 from extmatrix.run.cell.report import Report

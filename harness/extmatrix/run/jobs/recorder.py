@@ -9,9 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from extmatrix.model import MACHINE_CAUSES, CellResult, Finding, Status, Step, first_error
+from extmatrix.model import (
+    MACHINE_CAUSES,
+    PROVISION,
+    CellResult,
+    Finding,
+    Status,
+    Step,
+    first_error,
+)
 from extmatrix.model.errors import CancelledError, ExtmatrixError, InputError
-from extmatrix.model.steps import PROVISION
 from extmatrix.run.cell.report import Report, failure
 from extmatrix.system.logs import Log, scrub
 from extmatrix.system.process import check_cancelled

@@ -10,9 +10,17 @@ from typing import Literal
 from extmatrix.environments.backends import Request, Settings
 from extmatrix.environments.packages import index
 from extmatrix.environments.store import Store
-from extmatrix.model import Cell, CellResult, Finding, Status, first_error
+from extmatrix.model import (
+    PROVISION,
+    STEPS,
+    Cell,
+    CellResult,
+    Finding,
+    Status,
+    StepKind,
+    first_error,
+)
 from extmatrix.model.errors import MachineError
-from extmatrix.model.steps import PROVISION, STEPS, StepKind
 from extmatrix.records import bundle
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.turns import cpu_turn

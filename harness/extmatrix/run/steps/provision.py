@@ -10,9 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from extmatrix import compat
 from extmatrix.environments.backends import Request, provide
-from extmatrix.model import Cell, Finding
+from extmatrix.model import PROVISION, Cell, Finding
 from extmatrix.model.errors import MachineError
-from extmatrix.model.steps import PROVISION
 from extmatrix.run.cell import toolchain
 from extmatrix.run.cell.facts import Facts, Torch
 from extmatrix.run.cell.report import Report

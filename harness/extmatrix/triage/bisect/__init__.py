@@ -2,5 +2,3 @@
 
 from extmatrix.triage.bisect.ends import read_ends
 from extmatrix.triage.bisect.search import Conclusion, Trial, search
-
-__all__ = ["Conclusion", "Trial", "read_ends", "search"]

@@ -3,5 +3,3 @@
 from extmatrix.triage.doctor.facts import Facts
 from extmatrix.triage.doctor.gathering import gather
 from extmatrix.triage.doctor.verdict import judge
-
-__all__ = ["Facts", "gather", "judge"]

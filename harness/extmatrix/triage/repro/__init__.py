@@ -6,16 +6,3 @@ from extmatrix.triage.repro.problems import known_versions, problems
 from extmatrix.triage.repro.reading import read_stream, read_text
 from extmatrix.triage.repro.reply import matrix_row, reply
 from extmatrix.triage.repro.reported import Reported
-
-__all__ = [
-    "Reported",
-    "Supply",
-    "differences",
-    "known_versions",
-    "matrix_row",
-    "nearest",
-    "problems",
-    "read_stream",
-    "read_text",
-    "reply",
-]
