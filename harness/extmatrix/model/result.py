@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 from extmatrix.model.finding import Finding
 
+# Why a file of the project is not in a bundle. docs/reference/sources.md gives the rules.
+HeldBack = Literal["credential", "ignored", "unnamed", "vendored", "log"]
+
 
 class Status(StrEnum):
     PASSED = "passed"
@@ -42,6 +45,14 @@ class Timing:
     samples_us: tuple[tuple[float, ...], ...]  # one list for each process
     device: str = ""  # the GPU or CPU model
     reference_of: str | None = None  # set on the plain PyTorch twin of the timing so named
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in git a source came from."""
+
+    commit: str
+    dirty: bool  # it had edits or new files that the commit lacks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +96,7 @@ class CellResult(CellInfo):
     bundle_sha256: str | None = None
     rerun: str = ""  # commands, ready to paste
     shell: str = ""
+    narrowed: tuple[str, ...] = ()  # the pytest arguments after `--`; such a pass is not whole
 
     @property
     def stopped_at(self) -> Step | None:
@@ -105,10 +117,10 @@ class Run:
     planned: tuple[CellInfo, ...] = ()  # what this folder is to hold
     elsewhere: tuple[CellInfo, ...] = ()  # the rest of the selection, left to other shards
     sources: dict[str, str] = field(default_factory=dict)  # extension to hash
+    origins: dict[str, Origin] = field(default_factory=dict)  # of the extensions that are in git
     lock: str | None = None  # the lock's hash
-    definitions: dict[str, str] = field(
-        default_factory=dict
-    )  # cell to a hash of its settings and tests
+    definitions: dict[str, str] = field(default_factory=dict)  # cell to a hash of settings, tests
+    builds: dict[str, str] = field(default_factory=dict)  # cell to a hash of its build's inputs
     resolved: dict[str, str] = field(default_factory=dict)  # what latest, rc and nightly became
     baseline: dict[str, Any] | None = None  # the comparison that --baseline made
     cells: tuple[CellResult, ...] = ()
