@@ -19,6 +19,20 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Patch:
+    """It holds its content, so a job that is sent elsewhere needs no file beside the matrix."""
+
+    path: str  # relative to the matrix file
+    sha256: str
+    latin1: str = field(compare=False, repr=False)  # the bytes, in a form that JSON can hold
+    place: str = field(default="", compare=False, repr=False)  # "matrix.yaml:12"
+
+    @property
+    def content(self) -> bytes:
+        return self.latin1.encode("latin-1")
+
+
+@dataclass(frozen=True)
 class Extension:
     """An extension's settings, with its row's overrides applied."""
 
@@ -36,6 +50,13 @@ class Extension:
     release: bool = False  # build the sdist first, and the wheel from that
     sanitize: bool = False
     assume_gpu: bool = False  # tell the build script that a GPU is there
+    conda: tuple[str, ...] = ()  # native packages from conda-forge
+    patches: tuple[Patch, ...] = ()
+    before_build: tuple[str, ...] = ()  # shell commands
+    test_command: str | None = None  # a shell command in place of pytest
+    gpus: int = 1
+    # Where the matrix file names each entry of `conda` and `before_build`, as "matrix.yaml:12".
+    places: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

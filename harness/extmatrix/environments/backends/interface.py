@@ -26,6 +26,7 @@ class Settings:
     base_image: str | None = None
     registry: str | None = None  # where images are pulled from, if they are there
     memory: str | None = None  # a container's limit
+    pytest_args: tuple[str, ...] = ()  # what follows `--` on the command line
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Request:
     work: Path  # commands must find this folder, and store.compiles, at the same paths
     building: bool  # false while testing, which needs no network
     gpu: Gpu | None = None
+    gpus: tuple[Gpu, ...] = ()  # all that the job holds, with `gpu` first
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gpus", self.gpus or ((self.gpu,) if self.gpu else ()))
+        object.__setattr__(self, "gpu", self.gpus[0] if self.gpus else None)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Tools:
     cuda_home: str | None = None
     ccache: str | None = None
     sanitizer: str | None = None
+    conda_prefix: str | None = None  # holds the extension's `conda` packages
     python_path: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     # Folders that mean nothing elsewhere, by the names that stand for them in logs and binaries.

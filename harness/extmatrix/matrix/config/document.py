@@ -24,6 +24,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _HINTS = (
+    (r"\$\{\{", "Inside { } or [ ], put quotes around a value that holds a placeholder."),
     (r"^ *```", "Remove the Markdown fence."),
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"[:,\[-]\s*[>*!@%`|]", "Put quotes around a value that starts with > * ! @ % or |."),

@@ -1,28 +1,15 @@
 """The `extensions` section, and the settings that a row may override."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
-from extmatrix.matrix.config import reader, sources
+from extmatrix.matrix.config import preparation, reader, sources
 from extmatrix.matrix.config.document import Mapping, Node, Scalar, repeated
 from extmatrix.matrix.config.problems import BadValueError, Problems, quoted
 from extmatrix.matrix.config.reader import Read, one, several
 from extmatrix.model import ROUTES, Extension, Source
 
-
-def _env(node: Node, problems: Problems) -> dict[str, str]:
-    if not isinstance(node, Mapping):
-        raise BadValueError('Expected `NAME: value` pairs, as in {FORCE_CUDA: "1"}.')
-    env = {}
-    for key, value in node.pairs:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key.text):
-            problems.add(key.line, f"{quoted(key.text)} cannot name a variable. Write NAME: value.")
-        elif not isinstance(value, Scalar) or "\0" in value.text:
-            problems.add(value.line, f"{key.text} needs one value, as text.")
-        else:
-            env[key.text] = "" if value.null else value.text
-    return env
+MAX_GPUS = 64
 
 
 def _test_path(value: str) -> str:
@@ -50,8 +37,15 @@ def _module(value: str) -> str:
     return value
 
 
+def _gpus(value: str) -> int:
+    if value in map(str, range(1, MAX_GPUS + 1)):
+        return int(value)
+    advice = "To build only, write `gpu: none`." if value == "0" else "A model goes under `gpu`."
+    raise BadValueError(f"{quoted(value)} is not a number of GPUs from 1 to {MAX_GPUS}. {advice}")
+
+
 OVERRIDES: dict[str, Read] = {
-    "env": _env,
+    "env": preparation.env,
     "requires": several(sources.requirement, empty=True),
     "test": _test,
     "bench": one(_bench),
@@ -60,6 +54,11 @@ OVERRIDES: dict[str, Read] = {
     "release": one(reader.boolean),
     "sanitize": one(reader.boolean),
     "assume_gpu": one(reader.boolean),
+    "conda": preparation.conda,
+    "patches": preparation.patches,
+    "before_build": preparation.commands,
+    "test_command": preparation.test_command,
+    "gpus": one(_gpus),
 }
 _SOURCES: dict[str, Read] = {
     "path": one(sources.path_source),
@@ -102,7 +101,8 @@ def read_extensions(
             problems.add(key.line, repeated(key, first))
         try:
             extensions[key.text] = Extension(key.text, _UNREAD)
-            extensions[key.text] = _extension(key, value, defaults, problems)
+            extension = _extension(key, value, defaults, problems)
+            extensions[key.text] = replace(extension, places=problems.places)
             reader.name(key.text)
         except BadValueError as error:
             problems.add(key.line, str(error))

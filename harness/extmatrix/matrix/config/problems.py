@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from extmatrix.model.cell import Patch
 from extmatrix.model.errors import InputError
 
 MAX_SHOWN = 100
@@ -16,6 +17,12 @@ class Problems:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._found: dict[tuple[int, str], None] = {}
+        # Kept for problems that show later: a package that is unknown, a patch that does not apply.
+        self.places: dict[str, str] = {}
+        self.patches: dict[str, Patch] = {}
+
+    def place(self, line: int) -> str:
+        return f"{self.path.name}:{line}"
 
     def add(self, line: int, message: str) -> None:
         self._found[line, message] = None

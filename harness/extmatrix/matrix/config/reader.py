@@ -21,6 +21,8 @@ _SYNONYMS = {
     "rows": "matrix", "include": "matrix", "tags": "tiers", "skip": "exclude", "xfail": "expect",
     "deps": "requires", "dependencies": "requires", "environment": "env", "source": "path",
     "branch": "ref", "tag": "ref", "commit": "ref", "continue_on_error": "allow_failure",
+    "apt": "conda", "packages": "conda", "system_packages": "conda", "pre_build": "before_build",
+    "before_all": "before_build", "num_gpus": "gpus",
 }  # fmt: skip
 
 
