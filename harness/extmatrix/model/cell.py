@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from extmatrix.model.finding import Finding
-from extmatrix.model.result import CellInfo
+from extmatrix.model.result import CellInfo, HeldBack
 
 FLOATING_TORCH = ("latest", "rc", "nightly")
 
@@ -66,6 +66,9 @@ class Checks:
     tests: tuple[str, ...] = ()
     bench: str | None = None
     withheld: tuple[str, ...] = ()  # the source's own modules, which must come from the wheel
+    folder: str = ""  # the project's own, which the paths above are relative to
+    ignored: tuple[str, ...] = ()  # what pytest would collect, but is no test of the project's
+    held_back: dict[str, HeldBack] = field(default_factory=dict)  # the project's files, with why
 
 
 @dataclass(frozen=True)
