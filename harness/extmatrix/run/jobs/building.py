@@ -1,5 +1,6 @@
 """The build job: it needs no GPU, and ends with a sealed bundle."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from extmatrix.model import PROVISION, STEPS, CellResult, Status
 from extmatrix.records import bundle
 from extmatrix.records.results import result_of
 from extmatrix.run.cell.report import Report
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.jobs.recorder import Progress, Recorder
 from extmatrix.run.jobs.verdict import conclude
 from extmatrix.run.steps.build import workspace
@@ -26,21 +28,33 @@ _STEPS = {
 
 def build(job: BuildJob, out: Path, store: Store, progress: Progress) -> list[CellResult]:
     """One result for each consumer, `built` with a bundle if all went well. Writes under `out`."""
+    with ExitStack() as stack:
+        return build_in(stack, job, out, store, progress)
+
+
+def build_in(
+    stack: ExitStack,
+    job: BuildJob,
+    out: Path,
+    store: Store,
+    progress: Progress,
+    watch: Callable[[Workspace], Workspace] = lambda space: space,
+) -> list[CellResult]:
+    """As `build`, with a workspace that lasts until `stack` closes."""
     first = job.consumers[0].cell
     recorder = Recorder(result_of(first.info, Status.BUILT), out, progress)
     folder = out / "bundles" / first.build_id
     remove_tree(folder)
-    with ExitStack() as stack:
-        states: list[Building] = []
+    states: list[Building] = []
 
-        def provide(log: Log) -> Report:
-            space, report = workspace(job, store, stack, log, recorder.private)
-            states.append(Building(job, space, folder, recorder.private))
-            return report
+    def provide(log: Log) -> Report:
+        space, report = workspace(job, store, stack, log, recorder.private)
+        states.append(Building(job, watch(space), folder, recorder.private))
+        return report
 
-        sealed = recorder.step(PROVISION.name, provide) and all(
-            recorder.step(name, partial(step.run, states[0])) for name, step in _STEPS.items()
-        )
+    sealed = recorder.step(PROVISION.name, provide) and all(
+        recorder.step(name, partial(step.run, states[0])) for name, step in _STEPS.items()
+    )
     result = replace(recorder.result, bundle=f"bundles/{folder.name}" if sealed else None)
     if wheel := next(folder.glob(f"{bundle.PRODUCT}/*.whl"), None):
         result = replace(result, wheel=wheel.relative_to(out).as_posix())
