@@ -1,0 +1,74 @@
+"""The compiler of a survey: it records each call, and writes an empty output at once.
+
+A build tool's own small tests of the compiler are really compiled, as their answers steer it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
+_OBJECT_FLAGS = {"-c", "--compile", "-dc", "--device-c", "-ptx", "-cubin", "-fatbin"}
+_OBJECT_FLAGS |= {"--ptx", "--cubin", "--fatbin"}
+_SHARED_FLAGS = {"-shared", "--shared"}
+_TOOL_TESTS = re.compile(r"CMakeScratch|CMakeTmp|CompilerId|meson-private|conftest\.c")
+_MARK = b"an empty output of an extmatrix survey"
+
+
+def _expanded(args: list[str]) -> list[str]:
+    """With the contents of response files, which hold a long link's objects."""
+    listed = (Path(arg[1:]) for arg in args if arg.startswith("@"))
+    return args + [word for file in listed if file.is_file() for word in file.read_text().split()]
+
+
+def _after(args: list[str], *flags: str) -> str | None:
+    return next((value for flag, value in zip(args, args[1:]) if flag in flags), None)
+
+
+def _is_projects(source: Path, work: Path) -> bool:
+    return source.is_relative_to(work) and not source.is_relative_to(work / "tmp")
+
+
+def _is_empty_output(path: Path) -> bool:
+    return path.suffix in (".o", ".a") and path.is_file() and _MARK in path.read_bytes()
+
+
+def _empty(config: dict[str, Any], shared: bool) -> bytes:
+    """A real object or library, so that ar, strip and CMake accept it."""
+    kept = Path(config["work"], "tmp", "survey.so" if shared else "survey.o")
+    if not kept.exists():
+        own = kept.with_name(f"{os.getpid()}-{kept.name}")
+        code = b'__attribute__((used)) static const char mark[] = "%s";' % _MARK
+        argv = [config["programs"]["cc"], "-xc", "-", "-fPIC", "-shared" if shared else "-c"]
+        subprocess.run([*argv, "-o", own], input=code, check=True)
+        own.replace(kept)
+    return kept.read_bytes()
+
+
+def stand_in(config: dict[str, Any], role: str, args: list[str]) -> None:
+    """Ends the process, or replaces it with the real compiler."""
+    program, work, words = config["programs"][role], Path(config["work"]), _expanded(args)
+    named = [Path(os.path.abspath(word)) for word in words if not word.startswith("-")]  # noqa: PTH100
+    sources = [path for path in named if path.suffix in _SOURCES and _is_projects(path, work)]
+    compiles, shared = (not flags.isdisjoint(words) for flags in (_OBJECT_FLAGS, _SHARED_FLAGS))
+    ours = (sources and (compiles or shared)) or any(map(_is_empty_output, named))
+    if not ours or "-E" in words or _TOOL_TESTS.search(" ".join([str(Path.cwd()), *args])):
+        os.execve(program, [program, *args], {**os.environ, "EXTMATRIX_COMPILING": role})
+    output = Path(_after(args, "-o") or (f"{sources[0].stem}.o" if sources else "a.out"))
+    call = {"role": role, "args": args, "folder": str(Path.cwd())}
+    events = [{"event": "asked", "source": str(source), **call} for source in sources]
+    events += [] if compiles else [{"event": "linked", **call}]
+    with Path(work, "survey.jsonl").open("a") as file:
+        file.write("".join(json.dumps(event) + "\n" for event in events))
+    if absent := [source for source in sources if not source.exists()]:
+        sys.exit(f"cc1plus: fatal error: {absent[0]}: No such file or directory")
+    output.write_bytes(_empty(config, shared))
+    if dependencies := _after(args, "-MF", "--dependency-output"):
+        Path(dependencies).write_text(str(output).replace(" ", "\\ ") + ":\n")
+    sys.exit(0)
