@@ -7,12 +7,15 @@ CAUSES = {
     "cxx-standard": "The build asks for an older C++ standard than torch's headers need.",
     "nvcc-missing": "No CUDA compiler was found.",
     "nvcc-shadowed": "Another nvcc comes before the intended one.",
+    "toolkit-path-malformed": "CUDA_HOME or CUDA_PATH holds a list or stray characters.",
     "ninja-missing": "ninja was not found.",
     "torch-missing": "torch is not installed where it is needed, or that release does not exist.",
+    "torch-cpu-only": "torch is a CPU build, and the extension needs a CUDA one.",
     "python-unsupported": "torch has no build for this Python.",
     "cuda-version-mismatch": "The toolkit and torch's CUDA build do not go together.",
     "cuda-header-missing": "A toolkit header, or a type from one, is absent.",
     "python-header-missing": "Python.h is absent.",
+    "dependency-header-missing": "A header of a submodule or a third-party library is absent.",
     "arch-unsupported": "nvcc or torch does not know the architecture.",
     "arch-list-empty": "There is no arch list and no GPU to take one from.",
     "arch-too-old-for-code": "The code needs a newer architecture than one in the list.",
@@ -21,10 +24,17 @@ CAUSES = {
     "cpu-only-build": "A CUDA build holds no device code.",
     "prebuilt-download": "The build fetches a ready binary instead of compiling.",
     "torch-api-removed": "The code uses something that this torch no longer has.",
+    "torch-too-old": "The code uses something that only a newer torch has.",
     "source-error": "The extension's own code or build script has an error.",
     "sdist-incomplete": "The sdist lacks a file that the build needs.",
+    "objects-not-built": "The link step ran although nothing was compiled.",
+    "extension-not-built": "The compiled module was never built, or the source folder hides it.",
+    "extension-version-mismatch": "The caller expects another release of the extension.",
     "library-missing": "A library is absent at link or load time.",
+    "library-version-mismatch": "A shared library is older than torch or the binary needs.",
     "requirement-missing": "A Python package that the extension needs is not in the cell.",
+    "requirement-unmet": "The wheel declares a requirement that the cell does not meet.",
+    "requirement-undeclared": "The extension imports a package that its wheel does not declare.",
     "cxx11-abi-mismatch": "A missing symbol differs only by std::string's ABI.",
     "torch-abi-mismatch": "The binary needs a symbol that this torch does not export.",
     "python-abi-mismatch": "The binary was built for another Python.",
@@ -42,9 +52,14 @@ CAUSES = {
     "ptx-too-new": "The driver cannot compile PTX from this toolkit.",
     "driver-too-old": "The driver is older than the CUDA build needs.",
     "illegal-memory-access": "A kernel read or wrote memory that it does not own.",
+    "launch-refused": "The driver refused to launch a kernel.",
     "no-gpu": "No GPU that the cell can use is here.",
     "no-kernel-ran": "None of the extension's kernels was seen on the GPU.",
+    "kernels-not-watched": "extmatrix could not see which kernels ran.",
     "no-tests": "No test ran.",
+    "tests-not-run": "Some of the collected tests never ran.",
+    "tests-left-out": "Tests that plain pytest would collect were not run.",
+    "source-imported": "Tests import a module from the source that the wheel lacks.",
     "not-tested": "The cell was built, and its tests have not run yet.",
     "test-failed": "A test failed.",
     "bench-failed": "A benchmark raised an error.",
@@ -84,3 +99,24 @@ MACHINE_CAUSES = frozenset(
         "internal-error",
     }
 )
+
+# The broader causes that these failures were once reported under. Matrix files still name them.
+_BROADER = {
+    "dependency-header-missing": ("source-error",),
+    "extension-not-built": ("requirement-missing", "library-missing", "cpu-only-build"),
+    "extension-version-mismatch": ("unrecognised",),
+    "kernels-not-watched": ("no-kernel-ran",),
+    "launch-refused": ("test-failed",),
+    "library-version-mismatch": ("library-missing", "cuda-version-mismatch"),
+    "objects-not-built": ("unrecognised", "source-error"),
+    "tests-not-run": ("no-tests",),
+    "toolchain-clash": ("source-error",),
+    "toolkit-path-malformed": ("nvcc-missing",),
+    "torch-cpu-only": ("cuda-version-mismatch", "no-gpu", "library-missing", "torch-api-removed"),
+    "torch-too-old": ("torch-api-removed",),
+}
+
+
+def cause_matches(expected: str, found: str) -> bool:
+    """Whether an `expect` entry that names `expected` covers a failure with the cause `found`."""
+    return expected == found or expected in _BROADER.get(found, ())
