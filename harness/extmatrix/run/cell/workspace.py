@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from extmatrix.analysis.diagnose import diagnose_text
 from extmatrix.environments.backends import Environment, Request, Tools
 from extmatrix.environments.store import remove_tree
+from extmatrix.matrix import placeholders
 from extmatrix.model import STEPS, Cell, Finding, first_error
 from extmatrix.run.cell.facts import Facts, Torch
 from extmatrix.run.cell.report import abrupt_end
@@ -22,6 +23,8 @@ from extmatrix.system.process import Command, Outcome
 INCELL = "extmatrix_incell"
 
 _INCELL_SOURCE = Path(__file__).parents[2] / "incell"
+_SEARCH_PATHS = {"PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CMAKE_PREFIX_PATH"}
+_SEARCH_PATHS |= {"C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "PKG_CONFIG_PATH"}
 _T = TypeVar("_T")
 _adapter = cache(TypeAdapter)
 
@@ -89,7 +92,33 @@ class Workspace:
 
     def variables(self) -> dict[str, str]:
         """The whole environment of a command. Nothing of the caller's is in it."""
-        work, tools, gpu = self.work, self.tools, self.request.gpu
+        variables, known = self._own_variables(), self._placeholders()
+        for name, text in self.cell.extension.env.items():
+            # A search path from the matrix must not hide the cell's own folders.
+            ours = variables.get(name) if name in _SEARCH_PATHS else None
+            variables[name] = ":".join(filter(None, [placeholders.fill(text, known), ours]))
+        return variables
+
+    def fill(self, command: str) -> str:
+        """A shell command from the matrix, with its placeholders filled in."""
+        return placeholders.fill_command(command, self._placeholders())
+
+    def prepend(self, name: str, *folders: str | Path) -> None:
+        """Put folders at the start of a search path, for every later command."""
+        self._set_path(name, *folders, self._own_variables().get(name))
+
+    def append(self, name: str, *folders: str | Path) -> None:
+        self._set_path(name, self._own_variables().get(name), *folders)
+
+    def _set_path(self, name: str, *folders: str | Path | None) -> None:
+        if any(folders):
+            self.extra[name] = ":".join(str(folder) for folder in folders if folder)
+
+    def _placeholders(self) -> dict[str, str]:
+        return placeholders.values(self.cell, self.extra.get("CUDA_HOME"), self.tools.conda_prefix)
+
+    def _own_variables(self) -> dict[str, str]:
+        work, tools = self.work, self.tools
         return {
             "PATH": ":".join([f"{work}/bin", f"{self.site}/bin", *tools.path]),
             "PYTHONPATH": ":".join([str(self.site), *tools.python_path, f"{work}/tools"]),
@@ -102,10 +131,9 @@ class Workspace:
             "OMP_WAIT_POLICY": "PASSIVE",  # spinning threads crawl beside a compile
             "GIT_CEILING_DIRECTORIES": str(work),
             "TORCH_EXTENSIONS_DIR": f"{work}/jit",
-            "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "",
+            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in self.request.gpus),
             **tools.variables,
             **self.extra,
-            **self.cell.extension.env,
         }
 
     def run(
