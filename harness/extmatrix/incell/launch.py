@@ -185,7 +185,7 @@ def main() -> None:
             args = [_SPELLINGS.get(arg, arg) for arg in args] + config["nvcc_flags"]
         args = relative_paths(args, config["work"], str(Path.cwd()))
         source = str(_source(args))
-        _note(config, event="asked", role=role, source=source, args=args)
+        _note(config, event="asked", role=role, source=source, args=args, cwd=str(Path.cwd()))
         if config["ccache"]:
             _cached(config, role, args, source)
         os.environ["EXTMATRIX_COMPILING"] = role

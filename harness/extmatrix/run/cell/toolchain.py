@@ -26,6 +26,8 @@ class Event:
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_bytes: int = 0
+    cwd: str = ""
+    code: int = 0
 
 
 def _script(path: Path, *lines: str) -> None:
