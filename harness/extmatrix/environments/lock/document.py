@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from extmatrix.model import Package, Part, SourcePin
 from extmatrix.model.errors import InputError
+from extmatrix.model.survey import ComputedRequirements
 from extmatrix.system.files import decode, sha256_json, write_atomically
 
 FORMAT = 1
@@ -20,6 +21,7 @@ class Lock:
     # By platform, then by what was asked for. None: no set of packages satisfied it.
     parts: dict[str, dict[str, Part | None]] = field(default_factory=dict)
     sources: dict[str, SourcePin] = field(default_factory=dict)
+    surveys: dict[str, ComputedRequirements] = field(default_factory=dict)  # by extension
 
     @property
     def sha256(self) -> str:
@@ -32,8 +34,10 @@ def _key(package: Package) -> str:
 
 def _to_json(lock: Lock) -> dict[str, Any]:
     every = [part for parts in lock.parts.values() for part in parts.values() if part]
+    surveys = {name: asdict(found) for name, found in lock.surveys.items()}
     return {
         "format": FORMAT,
+        **({"surveys": surveys} if surveys else {}),
         "sources": {
             key: {name: value for name, value in asdict(pin).items() if value}
             for key, pin in lock.sources.items()
@@ -75,7 +79,9 @@ def read_lock(path: Path) -> Lock:
             }
             for platform, listed in data["platforms"].items()
         }
-        return Lock(parts, TypeAdapter(dict[str, SourcePin]).validate_python(data["sources"]))
+        sources = TypeAdapter(dict[str, SourcePin]).validate_python(data["sources"])
+        surveys = TypeAdapter(dict[str, ComputedRequirements])
+        return Lock(parts, sources, surveys.validate_python(data.get("surveys", {})))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         problem = " ".join(str(error).split("\n")[:3])
         raise InputError(f"{path} is damaged ({type(error).__name__}: {problem}).", fix) from error

@@ -44,7 +44,7 @@ class Locker:
         self.used = Lock()
         self._store = store
         self._frozen = frozen
-        self._say = say
+        self.say = say
         self._failures: dict[tuple[str, str], MachineError] = {}
 
     def source(
@@ -118,7 +118,7 @@ class Locker:
     def _announce(self, name: str, scratch: bool) -> None:
         if self._frozen and not scratch:
             raise StaleLockError(name)
-        self._say(f"resolving {name}")
+        self.say(f"resolving {name}")
 
     def _part(self, platform: str, name: str, resolve: Callable[[], Part], scratch: bool) -> Part:
         used, locked = self.used.parts.setdefault(platform, {}), self.lock.parts.get(platform, {})
