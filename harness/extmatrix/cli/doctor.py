@@ -61,7 +61,8 @@ def _rows(facts: Facts) -> Iterator[tuple[str, str]]:
     yield "compiler", f"{facts.cxx.name or '?'} at {facts.cxx.path}" if facts.cxx.path else "none"
     yield "ninja", facts.ninja or "none"
     for gpu in facts.gpus:
-        yield "gpu", f"{gpu.name} ({gpu.arch or '?'}), driver {facts.driver}"
+        supports = f", up to CUDA {facts.driver_cuda}" if facts.driver_cuda else ""
+        yield "gpu", f"{gpu.name} ({gpu.arch or '?'}), driver {facts.driver}{supports}"
     if not facts.gpus:
         yield "gpu", "none"
     if docker.version:

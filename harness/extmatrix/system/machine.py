@@ -1,13 +1,13 @@
 """What this machine has to offer: cores, memory and GPUs."""
 
 import os
-import shutil
-import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from extmatrix.model import Arch
+from extmatrix.model import Arch, Finding
+from extmatrix.model.gpu_names import gpu_arch
+from extmatrix.system import cuda_driver, nvidia_smi
 
 BYTES_PER_COMPILE = 3 << 30
 
@@ -17,7 +17,18 @@ class Gpu:
     uuid: str
     name: str
     arch: Arch
-    driver: str
+    driver: str  # the kernel module's version
+    # The newest CUDA that the driver's library supports. With cuda-compat it is newer than
+    # `driver` suggests. None if the library could not be asked.
+    cuda: str | None = None
+
+
+@dataclass(frozen=True)
+class GpuListing:
+    gpus: tuple[Gpu, ...] = ()  # those that the caller may use, in CUDA's order
+    driver: str | None = None
+    # Why GPUs are missing from `gpus`, with the fix. None on a machine that simply has none.
+    problem: Finding | None = None
 
 
 def _cgroup_numbers(name: str) -> list[int]:
@@ -44,36 +55,65 @@ def compile_slots() -> int:
 
 
 def gpus() -> tuple[Gpu, ...]:
-    """The GPUs that the caller may use, by nvidia-smi and CUDA_VISIBLE_DEVICES."""
-    if not (smi := shutil.which("nvidia-smi")):
-        return ()
-    query = ["--query-gpu=uuid,name,compute_cap,driver_version", "--format=csv,noheader"]
-    try:
-        listing = subprocess.run([smi, *query], capture_output=True, text=True, timeout=120).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ()
-    return parse_gpus(listing, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return gpu_listing().gpus
 
 
-def parse_gpus(listing: str, visible: str | None) -> tuple[Gpu, ...]:
+def gpu_listing() -> GpuListing:
+    """The cards that nvidia-smi lists, as the driver's library will offer them to a cell."""
+    cards, problem = nvidia_smi.cards()
+    if not cards:
+        return GpuListing(problem=problem)
+    driver, library = cards[0].driver, cuda_driver.ask()
+    if library.problem:
+        return GpuListing((), driver, library.problem)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     found = []
-    for line in listing.splitlines():
-        with suppress(ValueError):  # nvidia-smi reports its own errors on standard output
-            uuid, name, arch, driver = line.split(", ")
-            found.append(Gpu(uuid, name, Arch.parse(arch), driver))
+    for card in _visible(cards, visible, library):
+        if arch := _arch(card, library):
+            found.append(Gpu(card.uuid, card.name, arch, driver, library.cuda))
+        else:
+            message = f"Driver {driver} does not give the capability of the {card.name}."
+            problem = Finding("no-gpu", "warning", message, "Install driver 510 or newer.")
+    if not found and not problem:
+        message = f"CUDA_VISIBLE_DEVICES is {visible!r}, which hides every GPU."
+        problem = Finding("no-gpu", "warning", message, "Unset it, or name a GPU in it.")
+    return GpuListing(tuple(found), driver, problem)
+
+
+def _arch(card: nvidia_smi.Card, library: cuda_driver.Library) -> Arch | None:
+    return card.arch or (library.devices or {}).get(card.uuid) or gpu_arch(card.name)
+
+
+def _visible(
+    cards: list[nvidia_smi.Card], visible: str | None, library: cuda_driver.Library
+) -> list[nvidia_smi.Card]:
+    """A card that is divided by MIG stands for its slices."""
+    by_uuid = {card.uuid: card for card in cards}
     if visible is None:
-        return tuple(found)
+        chosen = cards
+    elif "MIG-" in visible or library.devices is None or library.devices.keys() - by_uuid.keys():
+        chosen = _named(cards, visible)  # the library shows only one slice, however many are named
+    else:
+        chosen = [by_uuid[uuid] for uuid in library.devices]
+    return [each for card in chosen for each in card.slices or (card,)]
+
+
+def _named(cards: list[nvidia_smi.Card], visible: str) -> list[nvidia_smi.Card]:
+    numbered = list(cards)  # nvidia-smi's order is that of the PCI bus
+    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":  # CUDA puts the fastest first
+        numbered.sort(key=lambda c: c.arch or gpu_arch(c.name) or Arch(0, 0), reverse=True)
+    everything = [*cards, *(each for card in cards for each in card.slices)]
     chosen = []
     for word in (word.strip() for word in visible.split(",")):
-        if word.startswith("MIG-") and found:  # a slice has its card's capability
-            matches = [Gpu(word, found[0].name, found[0].arch, found[0].driver)]
+        if word.isdecimal():
+            matches = numbered[int(word) : int(word) + 1]
+        elif word.startswith("MIG-GPU-"):  # the older name of a slice: its card, then two numbers
+            parents = [card for card in cards if word.startswith(f"MIG-{card.uuid}/")]
+            matches = [each for each in everything if each.uuid == word]
+            matches = matches or [replace(card, uuid=word, slices=()) for card in parents]
         else:
-            matches = [
-                gpu
-                for index, gpu in enumerate(found)
-                if word == str(index) or (word.startswith("GPU-") and gpu.uuid.startswith(word))
-            ]
-        if not matches:
-            break  # as CUDA does, stop at the first entry that names no device
-        chosen.append(matches[0])
-    return tuple(chosen)
+            matches = [each for each in everything if len(word) > 4 and each.uuid.startswith(word)]
+        if len(matches) != 1:
+            break  # as CUDA does, stop at the first entry that does not name one device
+        chosen += matches
+    return list(dict.fromkeys(chosen))

@@ -16,7 +16,7 @@ from extmatrix.model.errors import InputError
 from extmatrix.triage.doctor import gather, judge, toolkits
 from extmatrix.triage.doctor.daemon import inspect_docker
 from extmatrix.triage.doctor.programs import compiler_name
-from support import DATA, require
+from support import DATA, nvidia, require
 from support.cells import write
 
 HEADERS = ("cuda_runtime.h", "cublas_v2.h", "cusparse.h", "cusolverDn.h", "cusolver_common.h")
@@ -128,8 +128,7 @@ def test_a_torch_that_does_not_import_is_still_read(machine, code, cause):
 
 
 def test_an_old_driver_a_broken_one_and_a_stale_cache(machine):
-    old = "case $1 in *compute_cap*) echo 'Field is not valid';; *) echo 'Tesla K80, 470.82';; esac"
-    program(machine / "usr/bin/nvidia-smi", old)
+    nvidia.install(machine / "usr/bin", [nvidia.K80], driver="470.82")
     install_torch(machine)
     write(machine, {".triton/cache/kernel": "", "site-packages/torch/utils/a.py": ""})
     os.utime(machine / ".triton/cache/kernel", (0, 0))

@@ -116,14 +116,11 @@ def headers(facts: Facts) -> Iterator[Finding]:
 
 
 def gpus(facts: Facts) -> Iterator[Finding]:
+    if facts.gpu_problem:
+        yield facts.gpu_problem
     if facts.gpus:
         return
-    if facts.driver_problem:
-        fix = "Reboot if the driver was just upgraded; otherwise install it again."
-        yield Finding("no-gpu", "warning", "nvidia-smi fails.", fix, facts.driver_problem)
-    elif facts.driver:
-        yield Finding("no-gpu", "warning", "CUDA_VISIBLE_DEVICES hides every GPU.", "Unset it.")
-    else:
+    if not facts.gpu_problem:
         yield Finding("no-gpu", "info", "There is no NVIDIA GPU: kernels can be built, not run.")
     torch = facts.python.torch
     builds = facts.nvcc and torch and torch.build.startswith("cu")

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from extmatrix.model import Finding
+
 
 @dataclass(frozen=True, kw_only=True)
 class Torch:
@@ -84,7 +86,9 @@ class Facts:
     ninja: str | None = None
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
-    driver_problem: str | None = None  # what nvidia-smi said when it failed
+    driver_cuda: str | None = None  # the newest CUDA that the driver's library supports
+    driver_problem: str | None = None  # what nvidia-smi or that library said when it failed
+    gpu_problem: Finding | None = None  # why GPUs are missing from `gpus`
     headers: tuple[Missing, ...] = ()
     libraries: tuple[Missing, ...] = ()
     libtorch: str | None = None  # the folder whose libraries were checked, if not torch's own

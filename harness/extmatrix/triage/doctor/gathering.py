@@ -18,7 +18,7 @@ from extmatrix.model.errors import InputError
 from extmatrix.system import machine
 from extmatrix.triage.doctor import programs, toolkits, windows
 from extmatrix.triage.doctor.daemon import inspect_docker
-from extmatrix.triage.doctor.facts import Facts, Nvcc, Torch
+from extmatrix.triage.doctor.facts import Facts, Gpu, Nvcc, Torch
 from extmatrix.triage.doctor.interpreter import inspect_python
 from extmatrix.triage.doctor.libraries import missing_libraries
 
@@ -49,7 +49,7 @@ def gather(chosen_python: str | None = None, libtorch: Path | None = None) -> Fa
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     folders = {name: variables[name] for name in _FOLDER_VARIABLES if variables.get(name)}
     cxx, cc = ("cl", "cl") if system == "windows" else ("c++", "gcc")
-    gpus, driver, driver_problem = programs.gpus()
+    listing = machine.gpu_listing()
     memory, cores = _resources(system)
     store = Store.default().root
     existing = next(folder for folder in (store, *store.parents) if os.path.exists(folder))  # noqa: PTH110
@@ -68,9 +68,11 @@ def gather(chosen_python: str | None = None, libtorch: Path | None = None) -> Fa
         cxx=programs.compiler(variables.get("CXX") or cxx),
         host_compiler=programs.compiler(variables.get("CC") or cc) if nvcc and is_linux else None,
         ninja=shutil.which("ninja"),
-        gpus=gpus,
-        driver=driver,
-        driver_problem=driver_problem,
+        gpus=tuple(Gpu(name=gpu.name, arch=str(gpu.arch)) for gpu in listing.gpus),
+        driver=listing.driver,
+        driver_cuda=listing.gpus[0].cuda if listing.gpus else None,
+        driver_problem=listing.problem.evidence if listing.problem else None,
+        gpu_problem=listing.problem,
         headers=tuple(toolkits.missing_headers(nvcc.home, python, nvccs)) if nvcc else (),
         libraries=tuple(missing_libraries(libraries, python, nvccs))
         if libraries and is_linux

@@ -6,9 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from extmatrix import compat
-from extmatrix.system import machine
-from extmatrix.triage.doctor.facts import Compiler, Gpu
+from extmatrix.triage.doctor.facts import Compiler
 
 
 def output(*argv: str, timeout: float = 60) -> str:
@@ -54,19 +52,3 @@ def compiler_name(banner: str) -> str | None:
         return f"msvc-{match[1]}"
     match = re.search(r"(?m)^\S+ \(.*\) (\d+)\.\d", banner)
     return f"gcc-{match[1]}" if match else None
-
-
-def gpus() -> tuple[tuple[Gpu, ...], str | None, str | None]:
-    """The GPUs, the driver's version, and what went wrong if nvidia-smi gave neither."""
-    if found := machine.gpus():
-        return tuple(Gpu(name=g.name, arch=str(g.arch)) for g in found), found[0].driver, None
-    if not (smi := shutil.which("nvidia-smi")):
-        return (), None, None
-    # Drivers before 510 cannot be asked for the capability.
-    listing = output(smi, "--query-gpu=name,driver_version", "--format=csv,noheader")
-    rows = re.findall(r"(?m)^(.+), (\d{3}\.[\d.]+)\s*$", listing)
-    if not rows:
-        return (), None, listing.strip().partition("\n")[0][:300] or "it printed nothing"
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    named = (Gpu(name=name, arch=str(compat.gpu_arch(name) or "") or None) for name, _ in rows)
-    return () if hidden else tuple(named), rows[0][1], None

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from extmatrix.compat.drivers import effective_driver
 from extmatrix.compat.setups import Setup, check_setup
 from extmatrix.model import Arch, ArchList, Finding, Severity
 from extmatrix.triage.doctor import cuda_checks, machine_checks, windows_checks
@@ -60,7 +61,7 @@ def _setup(facts: Facts) -> Setup:
             _archs([word for word in own if word.startswith("sm_")]),
             _archs([word for word in own if word.startswith("compute_")]),
         ),
-        driver=facts.driver,
+        driver=facts.driver and effective_driver(facts.driver, facts.driver_cuda),
         glibc=facts.glibc,
         numpy=facts.python.numpy,
         platform=facts.platform,
