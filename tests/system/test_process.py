@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -20,6 +22,25 @@ def test_status_and_output(tmp_path):
     outcome, output = capture(shell("echo out; echo err >&2; exit 3", tmp_path))
     assert (outcome.returncode, output) == (3, "out\nerr\n")
     assert capture(shell("kill -SEGV $$", tmp_path))[0].returncode == -signal.SIGSEGV
+
+
+def test_the_command_has_only_its_own_variables_and_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "ours")
+    (tmp_path / "show").symlink_to("/usr/bin/env")
+    _, output = capture(Command(["show"], tmp_path, {"PATH": str(tmp_path), "A": "b=c"}))
+    assert output.split() == [f"PATH={tmp_path}", "A=b=c"]
+
+
+def test_our_python_may_need_its_own_library_path(tmp_path, monkeypatch):
+    """As one that was built elsewhere and unpacked does."""
+    (tmp_path / "main.c").write_text(
+        f'#include <unistd.h>\nint main(int n, char **v) {{ execv(*v = "{sys.executable}", v); }}'
+    )
+    link = "gcc -shared -xc /dev/null -o libown.so && gcc main.c -Wl,--no-as-needed -L. -lown"
+    subprocess.run(link, shell=True, cwd=tmp_path, check=True)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "a.out"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    assert capture(shell('echo "[$LD_LIBRARY_PATH]"', tmp_path))[1] == "[]\n"
 
 
 def test_a_failure_is_seen_even_where_sigchld_is_ignored(tmp_path):

@@ -2,6 +2,10 @@
 
 The guard also ends them all when its input closes, which covers a deadline, Ctrl-C and a parent
 that was killed. A process group would not do: ninja and daemons leave theirs.
+
+The Python that runs the guard may need other variables than the command, such as its own
+LD_LIBRARY_PATH. So if EXTMATRIX_GUARDED is set, the command gets only the variables that are named
+EXTMATRIX_GUARDED_NAME, each as NAME.
 """
 
 from __future__ import annotations
@@ -13,6 +17,16 @@ import signal
 import sys
 
 PR_SET_CHILD_SUBREAPER = 36
+GUARDED = "EXTMATRIX_GUARDED"
+
+
+def _take_the_commands_variables() -> None:
+    if GUARDED in os.environ:
+        ours = dict(os.environ)
+        os.environ.clear()  # posix_spawnp searches this process's own PATH
+        for name, value in ours.items():
+            if name.startswith(f"{GUARDED}_"):
+                os.environ[name[len(GUARDED) + 1 :]] = value
 
 
 def _children() -> list[int]:
@@ -55,6 +69,7 @@ def _wait(child: int, signals: int) -> int:
 
 def main(status: int, argv: list[str]) -> None:
     os.set_inheritable(status, False)
+    _take_the_commands_variables()
     os.umask(0o022)  # file modes end up in the wheel
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals, wakeup = os.pipe()

@@ -64,12 +64,13 @@ def run(command: Command, write: Callable[[bytes], object]) -> Outcome:
     check_cancelled()
     # The status comes by pipe: where SIGCHLD is ignored, as under Ray, waitpid reports 0.
     status_out, status_in = os.pipe()
+    guarded = {f"EXTMATRIX_GUARDED_{name}": value for name, value in command.env.items()}
     with os.fdopen(status_out, "rb") as status:
         try:
             guard = subprocess.Popen(
                 [sys.executable, "-I", "-S", _GUARD, str(status_in), *command.argv],
                 cwd=command.cwd,
-                env=command.env,
+                env={**os.environ, **guarded, "EXTMATRIX_GUARDED": "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -105,13 +106,15 @@ def _pump(output: int, status: int, write: Callable[[bytes], object], deadline: 
 
 def attach(command: Command) -> int:
     """Run a command on this terminal. Ctrl-C is then the command's to handle."""
-    before = signal.signal(signal.SIGINT, lambda *_: None)
+    main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    before = signal.signal(signal.SIGINT, lambda *_: None) if main else None
     try:
         code = subprocess.call(command.argv, cwd=command.cwd, env=command.env)
     except FileNotFoundError as error:
         raise InputError(f"The cell has no command {command.argv[0]}.") from error
     finally:
-        signal.signal(signal.SIGINT, before)
+        if main:
+            signal.signal(signal.SIGINT, before)
     return 128 - code if code < 0 else code
 
 
