@@ -114,6 +114,7 @@ def _compile(config: dict[str, Any], role: str, args: list[str], source: str) ->
         config,
         event="compiled",
         source=source,
+        folder=str(Path.cwd()),
         seconds=time.monotonic() - started,
         cpu_seconds=usage.ru_utime + usage.ru_stime,
         peak_bytes=usage.ru_maxrss * 1024,
@@ -175,6 +176,10 @@ def _preprocess(config: dict[str, Any], role: str, args: list[str]) -> NoReturn:
 def main() -> None:
     _, config_file, role, *args = sys.argv
     config = json.loads(Path(config_file).read_text())
+    if "EXTMATRIX_SURVEY" in os.environ:
+        from .survey_compiler import stand_in
+
+        stand_in(config, role, args)
     if line_info.MARK in os.environ:
         _preprocess(config, role, args)
     if role == "miss":  # ccache puts the compiler first
@@ -185,7 +190,7 @@ def main() -> None:
             args = [_SPELLINGS.get(arg, arg) for arg in args] + config["nvcc_flags"]
         args = relative_paths(args, config["work"], str(Path.cwd()))
         source = str(_source(args))
-        _note(config, event="asked", role=role, source=source, args=args, cwd=str(Path.cwd()))
+        _note(config, event="asked", role=role, source=source, args=args, folder=str(Path.cwd()))
         if config["ccache"]:
             _cached(config, role, args, source)
         os.environ["EXTMATRIX_COMPILING"] = role

@@ -23,5 +23,5 @@ from extmatrix.model.result import (
     Step,
     Timing,
 )
-from extmatrix.model.routes import READY, ROUTES, WHEEL, Route
+from extmatrix.model.routes import JIT, READY, ROUTES, WHEEL, Route
 from extmatrix.model.steps import PROVISION, STEPS, StepKind

@@ -23,7 +23,7 @@ def _is_package(has: Set[str]) -> bool:
 _TABLE = (
     WHEEL := Route("wheel", _is_package, by_backend=True),
     Route("cmake", lambda has: "CMakeLists.txt" in has, by_cmake=True),
-    Route("jit", lambda has: True),
+    JIT := Route("jit", lambda has: True),
     READY := Route("ready", compiles=False),
 )
 ROUTES = {route.name: route for route in _TABLE}

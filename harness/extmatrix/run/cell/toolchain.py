@@ -26,7 +26,7 @@ class Event:
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_bytes: int = 0
-    cwd: str = ""
+    folder: str = ""
     code: int = 0
 
 
