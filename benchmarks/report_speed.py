@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
-from extmatrix.reports.compare import with_baseline
 from extmatrix.reports.render import earlier_runs, write_reports
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -28,7 +27,7 @@ def write(root, extensions, pythons):
     nights = [samples.night(day, extensions, pythons) for day in (7, 8, 9, 10)]
     for index, night in enumerate(nights[:-1]):
         samples.save(root / str(index), night, logs=False)
-    run = with_baseline(*nights[-2:])
+    run = samples.with_baseline(*nights[-2:])
     folder = samples.save(root / "tonight", run)
     start = time.perf_counter()
     write_reports(folder, run, earlier_runs(folder))

@@ -7,10 +7,13 @@ from typing import Annotated
 
 import typer
 
+from extmatrix.cli.report import history_folders
 from extmatrix.model.errors import Exit
-from extmatrix.reports.compare import LABELS, Comparison, compare_runs, parse_threshold
-from extmatrix.reports.render.folders import read_as_one
-from extmatrix.reports.render.text import count, one_line, when
+from extmatrix.reports.baseline import read_baseline
+from extmatrix.reports.compare import LABELS, Comparison, parse_threshold
+from extmatrix.reports.dates import when
+from extmatrix.reports.folders import read_as_one
+from extmatrix.reports.render.text import count, one_line
 
 _SHOWN = 20
 _VERDICTS = {
@@ -27,11 +30,19 @@ def command(
     threshold: Annotated[
         str, typer.Option(metavar="SIZE", help="The least change in a timing that counts.")
     ] = "5%",
+    history: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="DIR",
+            help="Runs before OLD, for what it did not test or time. Repeatable. "
+            "Default: those beside it.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say what broke, healed or slowed between two runs."""
     size = parse_threshold(threshold)
-    comparison = compare_runs(read_as_one(old), read_as_one(new), size)
+    comparison = read_baseline(old, history_folders(history)).compare(read_as_one(new), size)
     if as_json:
         print(json.dumps(comparison.to_json(), indent=2))
     else:
@@ -54,6 +65,8 @@ def _show(comparison: Comparison) -> None:
         changes = comparison.of_kind(kind)
         lines = [f"{change.cell}: {change.summary}" for change in changes]
         _section(label, lines, None if any(change.gates for change in changes) else _SHOWN)
+    lines = [f"{f.cell}: {f.cause} since {when(f.since)}" for f in comparison.failures if not f.new]
+    _section("Still failing", lines, _SHOWN)
     for verdict, label in _VERDICTS.items():
         lines = [f"{t.cell}: {t.name}: {t.summary}" for t in comparison.with_verdict(verdict)]
         _section(label, lines, None if verdict == "slower" else _SHOWN)
@@ -66,6 +79,6 @@ def _show(comparison: Comparison) -> None:
     unchanged = count(len(comparison.with_verdict("unchanged")), "timing")
     print(
         f"\n{'Regressed' if comparison.failed else 'OK'}: "
-        f"{count(comparison.compared, 'cell')} in both runs; "
+        f"{count(comparison.compared, 'cell')} compared; "
         f"{unchanged} unchanged within {comparison.threshold * 100:g}%."
     )

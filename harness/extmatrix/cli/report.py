@@ -10,10 +10,11 @@ import typer
 
 from extmatrix.model.errors import InputError
 from extmatrix.records.results import run_exit, write_run
-from extmatrix.reports.compare import parse_threshold, with_baseline
+from extmatrix.reports.baseline import read_baseline
+from extmatrix.reports.compare import parse_threshold
+from extmatrix.reports.folders import find_folders, gather, read_parts
+from extmatrix.reports.merge import merge
 from extmatrix.reports.render import Overview, earlier_runs, write_reports
-from extmatrix.reports.render.folders import find_folders, gather, read_as_one, read_parts
-from extmatrix.reports.render.merge import merge
 from extmatrix.reports.render.text import one_line
 
 _SHOWN = 10
@@ -53,17 +54,18 @@ def command(
     size = parse_threshold(threshold)
     folders, history = _with_long_history(folders, history or [], sys.argv)
     parts = read_parts(find_folders(folders, skip=out))
-    old = read_as_one(baseline) if baseline else None
-    earlier = _history(history) if history else None
+    earlier = history_folders(history)
+    old = read_baseline(baseline, earlier) if baseline else None
     merged = merge(parts, require_gpu)
     out = out or (parts[0].folder if len(parts) == 1 else _new_folder())
     in_place = [part.folder.resolve() for part in parts] == [out.resolve()]
     run = merged.run if in_place else gather(merged, parts, out)
     if old:
-        run = with_baseline(old, run, size)
+        run = old.judge(run, size)
     if not in_place:  # a run's own run.json is its record, and is never rewritten
         write_run(out, run)
-    _show(write_reports(out, run, earlier_runs(out) if earlier is None else earlier))
+    earlier = earlier_runs(out) if earlier is None else earlier
+    _show(write_reports(out, run, [*earlier, *(old.history if old else ())]))
     print(f"Report: {out / 'index.html'}")
     raise typer.Exit(run_exit(run))
 
@@ -86,8 +88,10 @@ def _with_long_history(
     return folders, history + more
 
 
-def _history(paths: list[Path]) -> list[Path]:
+def history_folders(paths: list[Path] | None) -> list[Path] | None:
     """A first night has no history, so a folder that holds none is only worth a note."""
+    if not paths:
+        return None
     found = []
     for path in paths:
         try:

@@ -12,10 +12,9 @@ from extmatrix.reports.compare import (
     compare_runs,
     parse_threshold,
     speedup,
-    with_baseline,
 )
 from reports.render.commands import call
-from reports.render.samples import cell, info, night, run, save, timing
+from reports.render.samples import cell, info, night, run, save, timing, with_baseline
 
 
 def timed(*timings, **more):

@@ -6,6 +6,7 @@ from itertools import product
 
 from extmatrix.model import CaseResult, CellInfo, CellResult, Finding, Run, Status, Step, Timing
 from extmatrix.records.results import write_run
+from extmatrix.reports.baseline import Baseline
 
 STEP_NAMES = ("provision", "build", "audit", "load", "test", "time")
 ERROR_LINE = 300
@@ -64,6 +65,10 @@ def run(*cells, day=10, **more):
     started, finished = (f"2026-03-{day:02}T0{hour}:00:00+00:00" for hour in (2, 4))
     values = {"version": "0.1.0", "backend": "local", "planned": tuple(map(info, cells)), **more}
     return Run(started=started, finished=finished, cells=cells, **values)
+
+
+def with_baseline(old, new):
+    return Baseline(old).judge(new)
 
 
 def save(folder, saved, logs=True):

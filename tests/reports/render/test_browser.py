@@ -6,10 +6,18 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from extmatrix.model import Status
-from extmatrix.reports.compare import with_baseline
 from extmatrix.reports.render import earlier_runs, write_reports
 from reports.render import chromium
-from reports.render.samples import CXX_ERROR, MARKUP, awkward_run, cell, night, run, save
+from reports.render.samples import (
+    CXX_ERROR,
+    MARKUP,
+    awkward_run,
+    cell,
+    night,
+    run,
+    save,
+    with_baseline,
+)
 from support import require
 
 pytestmark = pytest.mark.real
@@ -97,12 +105,25 @@ def test_every_choice_of_axes_shows_every_cell(visit, nightly):
     assert shown == [80]
 
 
+def test_kernels_that_never_ran_and_a_narrowed_run_are_shown(visit, tmp_path):
+    observed = {"kernels_ran": [f"ran<{n}>" for n in range(50)], "kernels_never_ran": ["idle<int>"]}
+    url = written(tmp_path / "x", run(cell(observed=observed, narrowed=("-k", "fast"))))
+    dialog = visit(f"{url}#cell=a").locator("dialog")
+    expect(dialog).to_contain_text("50 of 51 ran")
+    expect(dialog.get_by_text("idle<int>")).to_be_visible()
+    expect(dialog).to_contain_text("only the tests chosen by -k fast")
+
+
 def test_a_cell_has_a_link_of_its_own(visit, nightly):
     page = visit(f"{nightly}#cell={quote(BROKEN)}")
     dialog = page.locator("dialog")
     expect(dialog.locator("mark")).to_have_text(CXX_ERROR)
     expect(dialog.locator("mark")).to_be_in_viewport()
-    for words in (f"extmatrix run -k '{BROKEN}'", "extmatrix shell", "First failed at 2026-03-10"):
+    for words in (
+        f"extmatrix run -k '{BROKEN}'",
+        "extmatrix shell",
+        "first appeared at 2026-03-10",
+    ):
         expect(dialog).to_contain_text(words)
     log = dialog.get_by_text("whole log").get_attribute("href")
     assert log == f"./cells/{quote(BROKEN)}/build.log"

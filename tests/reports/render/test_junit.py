@@ -11,10 +11,19 @@ from junitparser import Error, Failure, JUnitXml, Skipped
 from extmatrix.model import CaseResult, Finding, Status
 from extmatrix.model.errors import Exit
 from extmatrix.records.results import cell_exit
-from extmatrix.reports.compare import with_baseline
 from extmatrix.reports.render.junit import render_junit
 from extmatrix.reports.render.logs import Logs
-from reports.render.samples import CXX_ERROR, MARKUP, awkward_run, cell, night, run, save, timing
+from reports.render.samples import (
+    CXX_ERROR,
+    MARKUP,
+    awkward_run,
+    cell,
+    night,
+    run,
+    save,
+    timing,
+    with_baseline,
+)
 from support import DATA
 
 SCHEMA = xmlschema.XMLSchema(DATA / "schemas" / "jenkins-junit.xsd")

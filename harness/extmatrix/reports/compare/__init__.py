@@ -4,7 +4,9 @@ from extmatrix.reports.compare.comparison import LABELS, CellChange, Comparison
 from extmatrix.reports.compare.inputs import InputChange
 from extmatrix.reports.compare.runs import (
     DEFAULT_THRESHOLD,
+    compare_histories,
     compare_runs,
+    comparing_again,
     parse_threshold,
     with_baseline,
 )

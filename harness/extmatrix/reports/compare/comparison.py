@@ -8,9 +8,19 @@ from pydantic import TypeAdapter, ValidationError
 
 from extmatrix.reports.compare.inputs import InputChange
 from extmatrix.reports.compare.timings import TimingChange
+from extmatrix.reports.dates import day
+from extmatrix.reports.history import Failure
 
 Kind = Literal[
-    "newly_failing", "errored", "missing", "dropped", "new_cause", "healed", "promoted", "added"
+    "newly_failing",
+    "errored",
+    "missing",
+    "dropped",
+    "new_cause",
+    "untested",
+    "healed",
+    "promoted",
+    "added",
 ]
 
 # Worst first.
@@ -20,6 +30,7 @@ LABELS: dict[Kind, str] = {
     "missing": "Missing",
     "dropped": "Dropped from passed to built",
     "new_cause": "Failing for another cause",
+    "untested": "Failed before, and not tested now",
     "healed": "Healed",
     "promoted": "Rose from built to passed",
     "added": "Added",
@@ -35,10 +46,12 @@ class CellChange:
     cause: str = ""
     message: str = ""
     gates: bool = False
+    old_started: str = ""  # the run that `old` is from
 
     @property
     def summary(self) -> str:
-        statuses = f"{self.old or 'absent'} → {self.new or 'absent'}"
+        old = f"{self.old} on {day(self.old_started)}" if self.old_started else self.old
+        statuses = f"{old or 'absent'} → {self.new or 'absent'}"
         return f"{statuses} ({self.cause})" if self.cause else statuses
 
 
@@ -47,10 +60,11 @@ class Comparison:
     threshold: float
     old_started: str = ""
     new_started: str = ""
-    compared: int = 0  # cells that both runs hold
+    compared: int = 0  # cells that have an earlier result
     cells: tuple[CellChange, ...] = ()
     timings: tuple[TimingChange, ...] = ()
     inputs: tuple[InputChange, ...] = ()
+    failures: tuple[Failure, ...] = ()  # of the cells that fail now and have an earlier result
 
     @property
     def failed(self) -> bool:
@@ -61,6 +75,12 @@ class Comparison:
         """The cells worth timing again: slower, or over the threshold but inconclusive."""
         over = (timing for timing in self.timings if (timing.change or 0) > self.threshold)
         return tuple(dict.fromkeys(timing.cell for timing in over))
+
+    @property
+    def reaches_back(self) -> bool:
+        """Whether some cell was compared with a run before `old_started`."""
+        changes: tuple[CellChange | TimingChange, ...] = (*self.cells, *self.timings)
+        return any(change.old_started not in ("", self.old_started) for change in changes)
 
     def of_kind(self, kind: str) -> list[CellChange]:
         return [change for change in self.cells if change.kind == kind]

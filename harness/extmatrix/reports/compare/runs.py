@@ -1,73 +1,95 @@
-"""Comparing two runs, cell by cell."""
+"""Comparing a run with the runs before it, cell by cell."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from extmatrix.model import CellResult, Finding, Run, Status
+from extmatrix.model import CellResult, Run, Status
 from extmatrix.model.errors import InputError
 from extmatrix.records.results import with_missing
 from extmatrix.reports.compare.comparison import CellChange, Comparison, Kind
 from extmatrix.reports.compare.inputs import compare_inputs
-from extmatrix.reports.compare.timings import TimingChange, compare_timings
+from extmatrix.reports.compare.timings import compare_timings
+from extmatrix.reports.history import CellHistory, Night, SavedRun, histories
+from extmatrix.reports.history.evidence import FAILING, WORKING, cause_of
 
 DEFAULT_THRESHOLD = 0.05
 
-_GOOD = (Status.PASSED, Status.BUILT)
-_BAD = (Status.FAILED, Status.XFAILED)
+
+def _failing_kind(history: CellHistory, old: Night) -> Kind | None:
+    was, now = old.result.status, history.now.result.status
+    if history.failure and not history.failure.new:
+        no_longer_expected = (was, now) == (Status.XFAILED, Status.FAILED)
+        return "newly_failing" if no_longer_expected else None
+    if now is Status.XFAILED:
+        return "newly_failing" if was in WORKING else None
+    return "new_cause" if was is Status.FAILED else "newly_failing"
 
 
-def _cause(cell: CellResult) -> str:
-    return cell.findings[0].cause if cell.findings and cell.status is not Status.PASSED else ""
+def _working_kind(history: CellHistory, old: Night) -> tuple[Kind | None, Night]:
+    was, cell = old.result.status, history.now.result
+    if history.untested_failure:
+        return "untested", history.untested_failure
+    if history.open_failures:
+        return "healed", history.open_failures[-1]
+    if was in (Status.ERROR, Status.REJECTED):
+        return "healed", old
+    if was in WORKING and was is not cell.status and not cell.narrowed:
+        return "dropped" if cell.status is Status.BUILT else "promoted", old
+    return None, old
 
 
-def _kind(old: CellResult, new: CellResult) -> Kind | None:
-    if new.status in _GOOD:
-        if old.status in _GOOD and old.status is not new.status:
-            return "dropped" if new.status is Status.BUILT else "promoted"
-        return "healed" if old.status in (*_BAD, Status.ERROR, Status.REJECTED) else None
-    if new.status is Status.FAILED:
-        if old.status is not Status.FAILED:
-            return "newly_failing"
-        return "new_cause" if _cause(old) != _cause(new) else None
-    if new.status is Status.XFAILED:
-        return "newly_failing" if old.status in _GOOD else None
-    if old.status not in (*_GOOD, *_BAD):
-        return None
-    faulted = new.status is Status.ERROR and _cause(new) != "missing-result"
-    return "errored" if faulted else "missing"
+def _kind(history: CellHistory) -> tuple[Kind | None, Night]:
+    """How a cell with earlier results changed, and from which of them."""
+    cell, previous = history.now.result, history.earlier[-1]
+    old = history.last_verdict or previous
+    if cell.status in FAILING:
+        return _failing_kind(history, old), old
+    if cell.status in WORKING:
+        return _working_kind(history, old)
+    if previous.result.status not in (*WORKING, *FAILING):
+        return None, previous
+    faulted = cell.status is Status.ERROR and cause_of(cell) != "missing-result"
+    return "errored" if faulted else "missing", previous
 
 
-def _change(kind: Kind, old: CellResult | None, new: CellResult) -> CellChange:
+def _change(kind: Kind, old: Night | None, new: CellResult) -> CellChange:
     excused = new.allow_failure or new.status is Status.XFAILED
     # Losing sight of a cell that failed anyway, because the planner now rejects it, is no loss.
-    excused |= new.status is Status.REJECTED and old is not None and old.status in _BAD
+    excused |= new.status is Status.REJECTED and old is not None and old.result.status in FAILING
+    about = old.result if old and kind == "untested" else new
+    cause = cause_of(about)
     return CellChange(
         new.id,
         kind,
-        old.status.value if old else None,
+        old.result.status.value if old else None,
         new.status.value,
-        _cause(new),
-        new.findings[0].message if _cause(new) else "",
+        cause,
+        next((finding.message for finding in about.findings if finding.cause == cause), ""),
         gates=kind in ("newly_failing", "errored", "missing", "dropped") and not excused,
+        old_started=old.started if old else "",
     )
 
 
-def _cell_changes(
-    olds: dict[str, CellResult], news: dict[str, CellResult], elsewhere: set[str]
-) -> Iterator[CellChange]:
-    for new in news.values():
-        old = olds.get(new.id)
-        if old is None:
-            yield _change("added", None, new)
-            if new.status is Status.FAILED:
-                yield _change("newly_failing", None, new)
-        elif kind := _kind(old, new):
-            yield _change(kind, old, new)
-    for old in olds.values():
-        if old.id not in news and old.id not in elsewhere and old.status is not Status.REJECTED:
-            yield CellChange(old.id, "missing", old.status.value, None, gates=not old.allow_failure)
+def _cell_changes(history: CellHistory) -> Iterator[CellChange]:
+    cell = history.now.result
+    if not history.earlier:
+        yield _change("added", None, cell)
+        if cell.status is Status.FAILED:
+            yield _change("newly_failing", None, cell)
+        return
+    kind, old = _kind(history)
+    if kind:
+        yield _change(kind, old, cell)
+
+
+def _absent(old: Run, present: set[str]) -> Iterator[CellChange]:
+    for cell in with_missing(old):
+        if cell.id not in present and cell.status is not Status.REJECTED:
+            gates, status = not cell.allow_failure, cell.status.value
+            yield CellChange(cell.id, "missing", status, None, gates=gates, old_started=old.started)
 
 
 def parse_threshold(text: str) -> float:
@@ -88,42 +110,52 @@ def parse_threshold(text: str) -> float:
     return value / 100 if percent else value
 
 
-def compare_runs(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
+def compare_histories(
+    old: Run, new: Run, cells: Mapping[str, CellHistory], threshold: float = DEFAULT_THRESHOLD
+) -> Comparison:
+    """`cells` are the histories of `new`, and `old` is the last run in them."""
     if not 0 <= threshold < math.inf:
         raise InputError(f"The threshold must be zero or more, not {threshold}.")
-    olds, news = ({cell.id: cell for cell in with_missing(run)} for run in (old, new))
-    pairs = [(olds[id], cell) for id, cell in news.items() if id in olds]
+    known = {id: history for id, history in cells.items() if history.earlier}
+    changes = [change for history in cells.values() for change in _cell_changes(history)]
+    changes += _absent(old, {*cells, *(info.id for info in new.elsewhere)})
+    timings = compare_timings(known.values(), threshold)
+    # What changed is told against the run that a cell is slower than, if there is one.
+    timed = {each.cell: each.old_started for each in timings if each.verdict == "slower"}
+    pairs = []
+    for id, history in known.items():
+        night = next((n for n in history.earlier if n.started == timed.get(id)), None)
+        night = night or history.last_verdict or history.earlier[-1]
+        pairs.append((night.result, history.now.result))
     return Comparison(
         threshold,
         old.started,
         new.started,
-        len(pairs),
-        tuple(_cell_changes(olds, news, {info.id for info in new.elsewhere})),
-        compare_timings(pairs, threshold),
+        len(known),
+        tuple(changes),
+        timings,
         compare_inputs(old, new, pairs),
+        tuple(history.failure for history in known.values() if history.failure),
     )
 
 
-def _finding(timing: TimingChange) -> Finding:
-    old, new = timing.processes
-    return Finding(
-        "slower",
-        "error",
-        f"{timing.name} is slower than in the baseline: {timing.summary}.",
-        "See what changed between the runs. If the cost is intended, make this run the baseline.",
-        f"{timing.mode} timing on {timing.device or 'an unnamed device'}, "
-        f"{old} against {new} processes, p = {timing.p_value:.2g}",
-    )
+def compare_runs(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
+    """Of these two runs alone."""
+    return compare_histories(old, new, histories(new, [SavedRun(None, old)]), threshold)
+
+
+def comparing_again(rerun: str, baseline: Path | None, threshold: float) -> str:
+    """A cell's rerun command, with the options that make it fail while the cell is slower."""
+    if not rerun or baseline is None:
+        return rerun
+    command, marker, pytest_args = rerun.partition(" -- ")
+    options = ["--baseline", os.path.relpath(baseline)]
+    if threshold != DEFAULT_THRESHOLD:
+        options += ["--threshold", f"{threshold * 100:g}%"]
+    return f"{command.partition(' --baseline ')[0]} {shlex.join(options)}{marker}{pytest_args}"
 
 
 def with_baseline(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> Run:
-    """`new`, with the comparison and a `slower` finding for each regression, and no earlier one."""
-    comparison = compare_runs(old, new, threshold)
-    slower = defaultdict(list)
-    for timing in comparison.with_verdict("slower"):
-        slower[timing.cell].append(_finding(timing))
-    cells = tuple(
-        replace(c, findings=(*(f for f in c.findings if f.cause != "slower"), *slower[c.id]))
-        for c in new.cells
-    )
-    return replace(new, baseline=comparison.to_json(), cells=cells)
+    from extmatrix.reports.baseline import Baseline
+
+    return Baseline(old).judge(new, threshold)

@@ -9,6 +9,8 @@ from typing import Literal
 
 from extmatrix.model import CellResult, Status, Timing
 from extmatrix.reports.compare.stats import Difference, Sample, differences, holm
+from extmatrix.reports.dates import day
+from extmatrix.reports.history import CellHistory, Night
 
 FALSE_ALARM = 0.01  # for a whole comparison, however many timings it holds
 _LEAST_NOISE = 0.002  # processes that agree better than this do so by a timer's coarseness
@@ -32,6 +34,7 @@ class TimingChange:
     device: str = ""
     note: str = ""  # why there is no verdict
     gates: bool = False
+    old_started: str = ""  # the run that `old_us` is from
 
     @property
     def summary(self) -> str:
@@ -39,6 +42,7 @@ class TimingChange:
             return self.note
         margin = "" if self.margin is None else f" ± {self.margin:.1%}"
         text = f"{duration(self.old_us)} → {duration(self.new_us)} ({self.change:+.1%}{margin})"
+        text += f" since {day(self.old_started)}" if self.old_started else ""
         return f"{text}: {self.note}" if self.note else text
 
 
@@ -87,7 +91,7 @@ def _sample(processes: list[list[float]]) -> Sample:
         errors.append((_MEDIAN_ERROR * deviation) ** 2 / len(samples))
     mean = fmean(logs)
     between = sum((value - mean) ** 2 for value in logs) / (len(logs) - 1)
-    # Processes cannot truly agree better than their own samples allow; if so, it was luck.
+    # A few processes can agree by chance, so noise is at least what their own samples imply.
     return Sample(len(logs), mean, max(between, median(errors), _LEAST_NOISE**2))
 
 
@@ -95,9 +99,11 @@ def _device(cell: CellResult, timing: Timing) -> str:
     return timing.device or str(cell.observed.get("gpu") or "")
 
 
-def _measure(old: CellResult, before: Timing, new: CellResult, after: Timing) -> _Measured:
-    was, now = _device(old, before), _device(new, after)
-    entry = TimingChange(new.id, after.name, "incomparable", mode=after.mode, device=now)
+def _measure(old: Night, before: Timing, new: CellResult, after: Timing) -> _Measured:
+    was, now = _device(old.result, before), _device(new, after)
+    entry = TimingChange(
+        new.id, after.name, "incomparable", mode=after.mode, device=now, old_started=old.started
+    )
     if was != now:
         return replace(entry, note=f"timed on {was or '?'}, now on {now or '?'}"), None
     if before.mode != after.mode:
@@ -131,29 +137,37 @@ def _judge(entry: TimingChange, test: Difference, p_value: float, threshold: flo
     return replace(entry, verdict="unchanged")
 
 
-def _pairs(old: CellResult, new: CellResult) -> Iterator[_Measured]:
+def _against_last_alike(history: CellHistory, after: Timing) -> _Measured | None:
+    """Against the last run that timed it in the same way, or else the last that timed it."""
+    latest = None
+    for night, before in history.timed(after.name):
+        measured = _measure(night, before, history.now.result, after)
+        if measured[0].verdict != "incomparable":
+            return measured
+        latest = latest or measured
+    return latest
+
+
+def _pairs(history: CellHistory) -> Iterator[_Measured]:
+    new = history.now.result
     afters = [timing for timing in new.timings if timing.reference_of is None]
-    for before in old.timings:
-        if before.reference_of is not None:
-            continue
-        named = [timing for timing in afters if timing.name == before.name]
-        if named:
-            after = next((timing for timing in named if timing.mode == before.mode), named[0])
-            yield _measure(old, before, new, after)
-        elif new.status is Status.PASSED:
-            yield TimingChange(new.id, before.name, "incomparable", note="no longer timed"), None
+    yield from filter(None, (_against_last_alike(history, after) for after in afters))
+    if new.status is Status.PASSED and (last := history.last_verdict):
+        names = {timing.name for timing in afters}
+        for before in last.result.timings:
+            if before.reference_of is None and before.name not in names:
+                gone = TimingChange(new.id, before.name, "incomparable", note="no longer timed")
+                yield replace(gone, old_started=last.started), None
 
 
-def compare_timings(
-    cells: Iterable[tuple[CellResult, CellResult]], threshold: float
-) -> tuple[TimingChange, ...]:
+def compare_timings(cells: Iterable[CellHistory], threshold: float) -> tuple[TimingChange, ...]:
     changes: list[TimingChange] = []
     may_fail = set()
     alike: dict[tuple[str, str], dict[int, tuple[Sample, Sample]]] = defaultdict(dict)
-    for old, new in cells:
-        if new.allow_failure:
-            may_fail.add(new.id)
-        for entry, samples in _pairs(old, new):
+    for history in cells:
+        if history.now.result.allow_failure:
+            may_fail.add(history.now.result.id)
+        for entry, samples in _pairs(history):
             if samples:
                 alike[entry.mode, entry.device][len(changes)] = samples
             changes.append(entry)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,9 +16,10 @@ import junitparser
 from extmatrix.model import CellResult, Finding, Run, Status, Step
 from extmatrix.model.errors import Exit
 from extmatrix.records.results import cell_exit, with_missing
+from extmatrix.reports.dates import moment
 from extmatrix.reports.render.groups import reason
 from extmatrix.reports.render.logs import Logs
-from extmatrix.reports.render.text import clip_middle, moment, one_line
+from extmatrix.reports.render.text import clip_middle, one_line
 
 _Outcome = Literal["passed", "failure", "error", "skipped"]
 _OUTCOMES: dict[str, _Outcome] = {
@@ -81,6 +83,9 @@ def _verdict_cases(cell: CellResult, require_gpu: bool) -> Iterator[_Case]:
             yield _Case("result" if cell.cuda == "none" else "gpu")
     elif cell.stopped_at is None:
         yield _explained(_Case("result", _OUTCOMES[cell.status]), cell, reason(cell), None)
+    if cell.narrowed:
+        message = f"Only the tests chosen by {shlex.join(cell.narrowed)} were run."
+        yield _Case("narrowed", "skipped", message=message)
     slower = [f for f in cell.findings if f.cause == "slower" and f.severity == "error"]
     if slower:
         finding = replace(slower[0], message=" ".join(finding.message for finding in slower))

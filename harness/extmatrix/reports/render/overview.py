@@ -1,7 +1,8 @@
 """What every report says first: the verdict, the causes, and what is new."""
 
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,16 +10,17 @@ from typing import Literal
 from extmatrix.model import CellResult, Run, Status
 from extmatrix.model.errors import Exit
 from extmatrix.records.results import cell_exit, with_missing
-from extmatrix.reports.compare import Comparison, compare_runs
+from extmatrix.reports.compare import Comparison, compare_histories, comparing_again
+from extmatrix.reports.dates import day, moment, when
+from extmatrix.reports.history import CellHistory, Failure, histories, read_history
 from extmatrix.reports.render.groups import FailureGroup, group_cells, reason
-from extmatrix.reports.render.history import Trail, previous_results, read_history, trails
-from extmatrix.reports.render.text import count, moment, when
+from extmatrix.reports.render.text import count
 
 # Worst first.
 STATUS_ORDER = tuple(
     map(Status, ("failed", "error", "cancelled", "xfailed", "built", "passed", "rejected"))
 )
-# Warnings that are about the run, or that no red cell would draw the eye to.
+# Warnings that are shown on top: they are about the run, or occur in cells that are not red.
 _NOTEWORTHY = ("mixed-inputs", "reported-twice", "unexpected-pass", "bench-failed")
 
 Tone = Literal["bad", "unknown", "partial", "good"]
@@ -30,9 +32,9 @@ class Overview:
     cells: tuple[CellResult, ...]
     groups: list[FailureGroup]  # of every status but `passed`
     history: list[Run]
-    trails: dict[str, Trail]
-    comparison: Comparison | None  # with the baseline, or else with each cell's previous result
-    new: frozenset[str]  # the cells that fail now and did not before
+    histories: dict[str, CellHistory]
+    comparison: Comparison | None  # with the baseline, or else with each cell's last result
+    failures: dict[str, Failure]  # by cell, where the failure's age is known
     tone: Tone = "good"
     headline: str = ""
     details: tuple[str, ...] = ()
@@ -45,12 +47,22 @@ class Overview:
     @property
     def against(self) -> str:
         started = when(self.comparison.old_started if self.comparison else "")
-        return f"the {'baseline' if self.run.baseline else 'run'} of {started}"
+        reaches_back = self.comparison and self.comparison.reaches_back
+        if self.run.baseline:
+            return f"the baseline of {started}" + (" and runs before it" if reaches_back else "")
+        return "each cell's last result" if reaches_back else f"the run of {started}"
+
+    @property
+    def narrowed(self) -> bool:
+        return any(cell.narrowed for cell in self.cells)
 
     @property
     def notes(self) -> dict[str, list[CellResult]]:
         notes: dict[str, list[CellResult]] = {}
         for cell in self.cells:
+            if cell.narrowed:
+                message = f"Narrowed to the tests chosen by {shlex.join(cell.narrowed)}."
+                notes.setdefault(message, []).append(cell)
             for message in {f.message: f for f in cell.findings if f.cause in _NOTEWORTHY}:
                 notes.setdefault(message, []).append(cell)
         return notes
@@ -65,12 +77,11 @@ class Overview:
 
     def age(self, group: FailureGroup) -> str:
         """Whether a group's failures are new, in a few words."""
-        new = sum(cell.id in self.new for cell in group.cells)
-        if new:
+        known = [self.failures[cell.id] for cell in group.cells if cell.id in self.failures]
+        if new := sum(failure.new for failure in known):
             return "new" if new == len(group.cells) else f"{new} new"
-        dates = [since for cell in group.cells if (since := self.trails[cell.id].failing_since)]
-        if dates:
-            return f"since {moment(min(dates, key=moment)):%Y-%m-%d}"
+        if known:
+            return f"since {day(min((failure.since for failure in known), key=moment))}"
         return "not new" if self.run.baseline and group.status is Status.FAILED else ""
 
 
@@ -114,6 +125,8 @@ def _news(view: Overview) -> list[str]:
         return []
     numbers = [
         (len(comparison.of_kind("newly_failing")), "newly failing"),
+        (len(comparison.of_kind("new_cause")), "failing for a new cause"),
+        (len(comparison.of_kind("untested")), "that failed before not tested"),
         (len(comparison.of_kind("healed")), "healed"),
         (len(comparison.of_kind("dropped")), "dropped to built"),
         (len(comparison.of_kind("missing")), "missing"),
@@ -133,6 +146,11 @@ def _all_clear(view: Overview) -> tuple[Tone, str]:
     counts, comparison = view.counts, view.comparison
     passed, built = counts.get(Status.PASSED, 0), counts.get(Status.BUILT, 0)
     excused = len(view.cells) - passed - built - counts.get(Status.REJECTED, 0)
+    if view.narrowed:
+        return "partial", "Narrowed run: nothing failed, but only some tests were run"
+    if view.run.elsewhere:
+        here, elsewhere = count(passed + built + excused, "cell"), len(view.run.elsewhere)
+        return "partial", f"Part of a run: no failure in {here} here, with {elsewhere:,} elsewhere"
     if built:
         were = "was" if built == 1 else "were"
         lead = "No unexpected failure" if excused else "Nothing failed"
@@ -160,18 +178,38 @@ def _with_verdict(view: Overview) -> Overview:
     return replace(view, tone=tone, headline=headline, details=(*also, *_news(view)))
 
 
+def _failures(cells: dict[str, CellHistory], comparison: Comparison | None) -> dict[str, Failure]:
+    """A stored comparison speaks for the cells whose earlier folders are not at hand."""
+    found: dict[str, Failure] = {}
+    if comparison:
+        found |= {failure.cell: failure for failure in comparison.failures}
+        for change in comparison.of_kind("newly_failing"):
+            first = Failure(change.cell, change.cause, comparison.new_started, True, False)
+            found.setdefault(change.cell, first)
+    return found | {id: history.failure for id, history in cells.items() if history.failure}
+
+
+def _with_comparing_reruns(
+    cells: dict[str, CellHistory], comparison: Comparison
+) -> Iterator[CellResult]:
+    """With no baseline, a slower cell is rerun against the folder that it is slower than."""
+    slower = {timing.cell: timing.old_started for timing in comparison.with_verdict("slower")}
+    for id, history in cells.items():
+        cell = history.now.result
+        if id in slower:
+            folder = next(n.folder for n in history.earlier if n.started == slower[id])
+            cell = replace(cell, rerun=comparing_again(cell.rerun, folder, comparison.threshold))
+        yield cell
+
+
 def overview_of(run: Run, folders: Sequence[Path] = ()) -> Overview:
-    cells, history = with_missing(run), read_history(run, folders)
-    cell_trails = trails(run, cells, history)
+    cells, earlier = with_missing(run), read_history(run, folders)
+    by_cell = histories(run, earlier)
     comparison = Comparison.from_json(run.baseline) if run.baseline else None
-    if comparison is None and history:
+    if comparison is None and earlier:
         run = replace(run, baseline=None)
-        comparison = compare_runs(previous_results(history), run)
-        # A failure is not new because last night had no GPU to show it.
-        known = {id for id, trail in cell_trails.items() if trail.failing_since and not trail.new}
-        changes = (c for c in comparison.cells if not (c.old == "built" and c.cell in known))
-        comparison = replace(comparison, cells=tuple(changes))
-    new = frozenset(c.cell for c in comparison.of_kind("newly_failing")) if comparison else None
+        comparison = compare_histories(earlier[-1].run, run, by_cell)
+        cells = tuple(_with_comparing_reruns(by_cell, comparison))
     groups = group_cells(cells, *(s for s in STATUS_ORDER if s is not Status.PASSED))
-    view = Overview(run, cells, groups, history, cell_trails, comparison, new or frozenset())
-    return _with_verdict(view)
+    runs, failures = [saved.run for saved in earlier], _failures(by_cell, comparison)
+    return _with_verdict(Overview(run, cells, groups, runs, by_cell, comparison, failures))

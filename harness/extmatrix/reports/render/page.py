@@ -12,10 +12,11 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from extmatrix.reports.compare import LABELS
+from extmatrix.reports.dates import when
 from extmatrix.reports.render.logs import Logs
 from extmatrix.reports.render.overview import Overview
 from extmatrix.reports.render.payload import payload
-from extmatrix.reports.render.text import clean, clip, count, when
+from extmatrix.reports.render.text import clean, clip, count
 
 _SCRIPTS = ("dom.js", "data.js", "grid.js", "plots.js", "cell.js", "main.js")
 _STYLES = ("page.css", "explore.css")

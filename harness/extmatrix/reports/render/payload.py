@@ -2,21 +2,25 @@
 
 import json
 import math
+import shlex
 from collections import Counter, defaultdict
 from typing import Any
 
 from extmatrix.model import CaseResult, CellResult, Status, Timing
 from extmatrix.reports.compare import LABELS, process_medians, speedup, typical
+from extmatrix.reports.dates import when
+from extmatrix.reports.history import Night
 from extmatrix.reports.render.groups import reason
 from extmatrix.reports.render.logs import Logs
 from extmatrix.reports.render.overview import STATUS_ORDER, Overview
-from extmatrix.reports.render.text import clean, clip, clip_middle, when
+from extmatrix.reports.render.text import clean, clip, clip_middle
 
 AXES = ("extension", "torch", "cuda", "compiler", "arch", "python", "gpu", "built_with")
 _OWN_ID = "\x01"  # stands for the cell's id; clean text never holds it
 # Characters for the whole page, shared out among the cells.
 _FAILURE_LOGS, _OTHER_LOGS, _TEST_DETAILS, _TEST_LISTS = 500_000, 150_000, 300_000, 400_000
 _MOST_FAILED_TESTS, _MOST_TESTS, _MOST_ITEMS = 25, 200, 40
+_KERNELS = ("kernels_ran", "kernels_never_ran")
 _TEST_ORDER = ("failed", "error", "xfailed", "skipped", "passed")
 
 
@@ -56,10 +60,10 @@ def _share(total: int, among: int, most: int) -> int:
     return min(most, total // max(1, among))
 
 
-def _same(cell: CellResult | None, timing: Timing) -> float | None:
+def _same(night: Night | None, timing: Timing) -> float | None:
     """The figure for this timing in another run, if it was taken in the same way."""
     key = (timing.name, timing.mode, timing.device, None)
-    for each in cell.timings if cell else ():
+    for each in night.result.timings if night else ():
         if (each.name, each.mode, each.device, each.reference_of) == key:
             return typical(each)
     return None
@@ -81,11 +85,12 @@ class _Builder:
             self.timing_changes = {(t.cell, t.name): t for t in view.comparison.timings}
 
     def cell(self, cell: CellResult) -> dict[str, Any]:
-        add, trail = self.pool.add, self.view.trails[cell.id]
+        add, history = self.pool.add, self.view.histories[cell.id]
+        failure = self.view.failures.get(cell.id)
 
         def general(text: str | None) -> str | None:
             text = text and clip(text, 2000)
-            return text.replace(cell.id, _OWN_ID) if text and cell.id else text
+            return text.replace(cell.id, _OWN_ID) if text and len(cell.id) > 8 else text
 
         link = self.logs.link
         data = {
@@ -103,7 +108,10 @@ class _Builder:
                 ]
             ),
             "seconds": [_number(round(step.seconds, 1)) for step in cell.steps],
-            "observed": add(_bounded(cell.observed)),
+            "observed": add(
+                _bounded({k: v for k, v in cell.observed.items() if k not in _KERNELS})
+            ),
+            "kernels": self._kernels(cell),
             "audit": add(_bounded(cell.audit)),
             "metrics": [
                 _number(cell.metrics.get(key))
@@ -115,17 +123,28 @@ class _Builder:
             "timings": [self._timing(cell, t) for t in cell.timings if t.reference_of is None],
             "log": self._log(cell),
             "changes": list(map(clean, self.changes.get(cell.id, ()))),
-            "new": cell.id in self.view.new,
-            "flaky": trail.flaky,
-            "since": trail.failing_since and when(trail.failing_since),
-            "always": trail.always_failed,
-            "past": "".join(str(STATUS_ORDER.index(r.status)) if r else "-" for r in trail.results),
+            "narrowed": clip(shlex.join(cell.narrowed), 300),
+            "new": failure and failure.new,
+            "flaky": history.flaky,
+            "since": failure and when(failure.since),
+            "always": failure and not (failure.new or failure.ever_absent),
+            "past": "".join(
+                str(STATUS_ORDER.index(night.result.status)) if night else "-"
+                for night in history.by_run
+            ),
         }
         return {
             key: value
             for key, value in data.items()
             if value not in ("", None, []) and value is not False
         }
+
+    def _kernels(self, cell: CellResult) -> int | None:
+        """The count and the first names of the kernels that ran, and of those that never did."""
+        lists = [cell.observed.get(key) for key in _KERNELS]
+        if not all(isinstance(names, list) for names in lists):
+            return None
+        return self.pool.add([[len(names or ()), _bounded(names)] for names in lists])
 
     def _findings(self, cell: CellResult) -> list[list[str]]:
         findings = list(cell.findings[:_MOST_ITEMS])
@@ -172,11 +191,12 @@ class _Builder:
             else None,
             "n": len(medians),
             "speedup": _number(speedup(cell, timing)),
-            "past": [_number(_same(r, timing)) for r in self.view.trails[cell.id].results],
+            "past": [_number(_same(r, timing)) for r in self.view.histories[cell.id].by_run],
         }
         if change := self.timing_changes.get((cell.id, timing.name)):
             note = self.pool.add(clean(change.note))
-            data["change"] = [change.verdict, _number(change.change), note]
+            since = self.pool.add(when(change.old_started) if change.old_started else "")
+            data["change"] = [change.verdict, _number(change.change), note, since]
         return {key: value for key, value in data.items() if value}
 
     def _log(self, cell: CellResult) -> list[Any] | None:
@@ -201,7 +221,7 @@ def payload(view: Overview, logs: Logs) -> str:
         "axes": AXES,
         "statuses": STATUS_ORDER,
         "runs": [when(run.started) for run in (*view.history, view.run)],
-        "against": view.against if view.comparison else None,
+        "compared": view.comparison is not None,
         "cells": [builder.cell(cell) for cell in view.cells],
     }
     text = f'{_dump(head)[:-1]},"pool":[{",".join(builder.pool.entries)}]}}'

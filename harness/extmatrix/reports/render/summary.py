@@ -49,7 +49,7 @@ def _group(view: Overview, group: FailureGroup) -> str:
         lines.append(f"- **Fix:** {markdown(group.finding.fix)}")
     limit = 50 if group.cause == "missing-result" else _SHOWN
     lines.append(f"- **Cells:** {_names([cell.id for cell in group.cells], limit)}")
-    if flaky := [cell.id for cell in group.cells if view.trails[cell.id].flaky]:
+    if flaky := [cell.id for cell in group.cells if view.histories[cell.id].flaky]:
         lines.append(f"- **Flaky:** {_names(flaky)}")
     if rerun := group.cells[0].rerun:
         lines.append(f"- **Rerun one:** {code(rerun, 400)}")
@@ -74,6 +74,9 @@ def _changes(view: Overview, comparison: Comparison) -> Iterator[str]:
         yield "\n".join(lines)
     if timings:
         yield table(("Timing", "Cell", "Benchmark", "Change"), timings, 2 * _SHOWN)
+    slower = {timing.cell for timing in comparison.with_verdict("slower")}
+    if rerun := next((cell.rerun for cell in view.cells if cell.id in slower), ""):
+        yield f"**Time one again:** {code(rerun, 400)}"
     if inputs:
         yield table(("What changed", "From → to"), inputs, 2 * _SHOWN)
 
@@ -86,7 +89,10 @@ def _quiet_row(group: FailureGroup) -> tuple[str, ...]:
 
 
 def _cell_table(cells: Sequence[CellResult]) -> str:
-    rows = [(code(cell.id), f"{ICONS[cell.status]} {cell.status}") for cell in cells]
+    rows = [
+        (code(c.id), f"{ICONS[c.status]} {c.status}{', narrowed' if c.narrowed else ''}")
+        for c in cells
+    ]
     listed = table(("Cell", "Status"), rows, 250)
     return f"<details><summary>Cells</summary>\n\n{listed}\n\n</details>"
 

@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from extmatrix.model import CellResult, Status
+from extmatrix.reports.dates import when
 from extmatrix.reports.render.overview import Overview
 from extmatrix.reports.render.summary import table
-from extmatrix.reports.render.text import markdown, natural, when
+from extmatrix.reports.render.text import markdown, natural
 
 _GPU, _CPU, _BUILT = "✅ GPU-tested", "✅ CPU-tested", "🔨 built only"
 _FAILS, _UNSUPPORTED, _UNKNOWN = "❌ fails", "🚫 unsupported", "❔ no result"
+_NARROWED = "❔ some tests only"
 _LEGEND = {
     _GPU: "the tests passed on that GPU",
     _CPU: "the tests of a C++-only build passed",
     _BUILT: "it compiles, but is not known to run",
+    _NARROWED: "the run was narrowed to some of the tests",
     _FAILS: "it does not build or fails its tests",
     _UNSUPPORTED: "these versions do not go together",
     _UNKNOWN: "the run did not finish this cell",
@@ -27,6 +30,8 @@ _LABELS = {
 
 
 def _label(cell: CellResult) -> str:
+    if cell.status is Status.PASSED and cell.narrowed:
+        return _NARROWED
     if cell.status is Status.PASSED:
         return _CPU if cell.cuda == "none" else _GPU
     return _LABELS.get(cell.status, _UNKNOWN)

@@ -1,7 +1,6 @@
 """Users' text, made safe to show."""
 
 import re
-from datetime import UTC, datetime
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B")
 # What XML forbids, what terminals obey, and the marks that reverse the text after them.
@@ -10,7 +9,6 @@ _UNSHOWABLE = re.compile(
 )
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=[/\w+-])|(?<=www)\.")
 _PLAIN = re.compile(r"[\w.+;:/=, -]+", re.ASCII)
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def clean(text: str) -> str:
@@ -56,17 +54,3 @@ def natural(text: str) -> list[str | int]:
     """A sort key that puts 2.9 before 2.10, and `latest` after both."""
     parts = re.split(r"([0-9]{1,18})", text)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def moment(stamp: str) -> datetime:
-    """A run's time. One that cannot be read is older than all others."""
-    try:
-        parsed = datetime.fromisoformat(stamp)
-        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        return _EPOCH
-
-
-def when(stamp: str) -> str:
-    parsed = moment(stamp)
-    return "an unknown time" if parsed == _EPOCH else f"{parsed:%Y-%m-%d %H:%M} UTC"

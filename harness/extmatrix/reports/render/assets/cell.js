@@ -96,6 +96,15 @@ function tests(cell) {
     left > 0 && h("p", { class: "muted" }, `${count(left, "more test")} in junit.xml.`));
 }
 
+function kernels(cell) {
+  if (cell.kernels == null) return null;
+  const [[ran, ranNames], [never, neverNames]] = shared(cell.kernels);
+  const list = (title, names, open) => names.length > 0 &&
+    h("details", open ? { open: "" } : null, h("summary", null, title), h("pre", null, names.join("\n")));
+  return section("Kernels", `${ran} of ${ran + never} ran`,
+    list(`${never} never ran`, neverNames, true), list(`${ran} ran`, ranNames));
+}
+
 function timings(cell) {
   const row = ({ name, mode, device, us, n, speedup, change }) => [
     [name, h("div", { class: "muted" }, [mode, device].filter(Boolean).join(" on "))],
@@ -103,9 +112,10 @@ function timings(cell) {
     us ? `${microseconds(us[1])} to ${microseconds(us[2])} (${n})` : "",
     speedup ? `${round(speedup)}×` : "",
     change && h("span", { class: change[0], title: shared(change[2]) },
-      change[1] == null ? shared(change[2]) : `${percent(change[1])}, ${change[0]}`),
+      change[1] == null ? shared(change[2]) : `${percent(change[1])}, ${change[0]}`,
+      shared(change[3]) && h("div", { class: "muted" }, `since ${shared(change[3])}`)),
   ];
-  const header = ["Benchmark", "Median", "Processes", "Speed-up", DATA.against && "Change"];
+  const header = ["Benchmark", "Median", "Processes", "Speed-up", DATA.compared && "Change"];
   const trend = (timing) => timing.us && timing.past?.some(Boolean) &&
     h("figure", null, h("figcaption", null, timing.name), lines([seriesOf(timing.name, timing)], microseconds));
   return cell.timings.length > 0 && section("Timings", "",
@@ -130,7 +140,7 @@ function audit(cell) {
     .filter(([key]) => facts[key] != null)
     .map(([key, name]) => [name, show(facts[key])]);
   if (rows.length && cell.cuda !== "none") rows.unshift(["Asked for", cell.arch]);
-  if (seen != null && cell.cuda !== "none") rows.push(["Kernels seen running", show(seen)]);
+  if (seen != null && cell.kernels == null && cell.cuda !== "none") rows.push(["Kernels seen running", show(seen)]);
   const gpus = (Array.isArray(facts.gpus) ? facts.gpus : []).filter((gpu) => gpu?.name || gpu?.arch);
   const alike = groupBy(gpus, ({ runs, via, driver, note }) => show([runs, via, driver, note]));
   const coverage = [...alike.values()].map((group) => {
@@ -153,12 +163,12 @@ function pastRuns(cell) {
     const title = `${DATA.runs[run]}: ${status ?? "not run"}`;
     return h("span", { class: `badge ${status ?? "skipped"}`, title, role: "img", "aria-label": title });
   };
-  const since = cell.always ? `Failed in every run on record, since ${cell.since}.` : `First failed at ${cell.since}.`;
+  const since = `${cell.always ? "No run on record rules this failure out. It" : "This failure"} first appeared at ${cell.since}.`;
   return section("History", statuses.some(Boolean) && "oldest first",
     statuses.some(Boolean) && h("div", { class: "trail" }, [...statuses, cell.status].map(mark)),
     cell.since && h("p", null, since),
     cell.flaky && h("p", null, "Flaky: it has come and gone with the same source and packages."),
-    (cell.changes ?? []).map((change) => h("p", null, `${change}, against ${DATA.against}.`)));
+    (cell.changes ?? []).map((change) => h("p", null, `${change}.`)));
 }
 
 function renderCell(id) {
@@ -169,6 +179,7 @@ function renderCell(id) {
   const status = cell && badge(cell.status, cell.status + (cell.allowed ? ", allowed" : ""));
   const [rerun, shell] = cell ? shared(cell.commands).map((text) => withId(cell, text)) : [];
   const body = !cell ? h("p", null, "This run has no such cell.") : [
+    cell.narrowed && h("aside", { class: "note" }, "Narrowed: only the tests chosen by ", h("code", null, cell.narrowed), " were run."),
     findings(cell),
     command("Rerun", rerun),
     command("Shell", shell),
@@ -176,6 +187,7 @@ function renderCell(id) {
     pastRuns(cell),
     h("div", { class: "pair" }, versions(cell), steps(cell)),
     tests(cell),
+    kernels(cell),
     timings(cell),
     audit(cell),
     !cell.log?.[2] && log(cell),

@@ -24,7 +24,7 @@ const CELLS = DATA.cells.map((cell) => {
   return { id: "", ...cell, ...axes, timings, slower };
 });
 const BY_ID = new Map(CELLS.map((cell) => [cell.id, cell]));
-const MARKS = ["new", "flaky", "slower", "allowed"];
+const MARKS = ["new", "flaky", "slower", "narrowed", "allowed"];
 
 const marksOf = (cell) => MARKS.filter((mark) => cell[mark]);
 const withId = (cell, text) => text?.replaceAll("\x01", () => cell.id);

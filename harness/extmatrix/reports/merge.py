@@ -9,7 +9,8 @@ from typing import Literal
 from extmatrix.model import CellInfo, CellResult, Finding, Run, Status
 from extmatrix.records.results import with_missing
 from extmatrix.reports.compare import Comparison
-from extmatrix.reports.render.text import moment, natural, when
+from extmatrix.reports.dates import moment, when
+from extmatrix.reports.render.text import natural
 
 _UNTESTED = Finding(
     "missing-result",
@@ -97,6 +98,7 @@ def _baseline(parts: Sequence[Part], kept: dict[str, Part]) -> Comparison | None
         return None
     cells = (c for part, each in made for c in each.cells if kept.get(c.cell, part) is part)
     timings = (t for part, each in made for t in each.timings if kept.get(t.cell) is part)
+    failures = (f for part, each in made for f in each.failures if kept.get(f.cell) is part)
     touched: dict[object, int] = defaultdict(int)
     inputs = {}
     for change in (change for _, each in made for change in each.inputs):
@@ -109,6 +111,7 @@ def _baseline(parts: Sequence[Part], kept: dict[str, Part]) -> Comparison | None
         cells=tuple(dict.fromkeys(cells)),
         timings=tuple(timings),
         inputs=tuple(inputs.values()),
+        failures=tuple(failures),
     )
 
 
@@ -128,8 +131,10 @@ def _header(runs: Sequence[Run], require_gpu: bool) -> Run:
         base_image=next((run.base_image for run in reversed(runs) if run.base_image), None),
         require_gpu=require_gpu or any(run.require_gpu for run in runs),
         sources=sources | {name: digest for run in runs for name, digest in run.sources.items()},
+        origins={name: origin for run in runs for name, origin in run.origins.items()},
         lock=next((run.lock for run in reversed(runs) if run.lock), None),
         definitions={id: digest for run in runs for id, digest in run.definitions.items()},
+        builds={id: digest for run in runs for id, digest in run.builds.items()},
         resolved={name: version for run in runs for name, version in run.resolved.items()},
     )
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from extmatrix.model import Run
+from extmatrix.model.result import Origin
 from extmatrix.records.results import read_run
-from extmatrix.reports.compare import with_baseline
-from extmatrix.reports.render.merge import Part, merge
+from extmatrix.reports.merge import Part, merge
 from reports.render.commands import call
-from reports.render.samples import cell, info, night, run, save, timing
+from reports.render.samples import cell, info, night, run, save, timing, with_baseline
 
 FILES = ("index.html", "junit.xml", "summary.md", "support.md")
 
@@ -51,7 +51,8 @@ def test_two_shards_equal_the_unsharded_run(tmp_path):
 
 def test_merging_one_folder_keeps_every_field_of_its_run():
     header = {"base_image": "base", "lock": "1", "phase": "test", "require_gpu": True}
-    maps = {name: {"a": "1"} for name in ("sources", "definitions", "resolved")}
+    maps = {name: {"a": "1"} for name in ("sources", "definitions", "builds", "resolved")}
+    maps["origins"] = {"a": Origin("1", dirty=True)}
     whole = run(cell(), **header, **maps)
     unset = {f.name for f in fields(whole) if getattr(whole, f.name) == getattr(Run(), f.name)}
     assert unset == {"format", "shard", "elsewhere", "baseline"}, "merge the new field as well"
