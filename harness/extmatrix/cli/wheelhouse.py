@@ -1,0 +1,97 @@
+"""`extmatrix wheelhouse`: the wheels that passed, as a static package index."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from extmatrix.model.errors import InputError, MachineError
+from extmatrix.reports.folders import find_folders, read_parts
+from extmatrix.reports.render.text import count, one_line
+from extmatrix.reports.wheelhouse.catalog import WHEELS
+from extmatrix.reports.wheelhouse.gate import RefusedError
+from extmatrix.reports.wheelhouse.site import Options, Release, release
+
+
+def command(
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="Result folders, or folders that hold them."),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="SITE", help="The site. Releases that it holds are kept.")
+    ],
+    allow_built: Annotated[
+        bool, typer.Option("--allow-built", help="Also release cells that are only `built`.")
+    ] = False,
+    url: Annotated[
+        str, typer.Option("--url", metavar="URL", help="Where the site will be served.")
+    ] = "",
+    wheel_url: Annotated[
+        str,
+        typer.Option(metavar="URL", help="Where the files of SITE/wheels will be, if elsewhere."),
+    ] = "",
+    prefer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="These cells win a shared wheel name. Repeatable."),
+    ] = None,
+    provided: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIBRARY", help="Users will have this shared library. Repeatable."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+) -> None:
+    """Write the wheels that passed as a static package index for pip and uv."""
+    if sys.platform == "win32":
+        raise MachineError("`wheelhouse` does not run on Windows.", "Use WSL.")
+    options = Options(allow_built, _address(url), _address(wheel_url), prefer or (), provided or ())
+    try:
+        done = release(read_parts(find_folders(folders, skip=out)), out, options)
+    except RefusedError as error:
+        if as_json:
+            _print_json(Release((), {each.subject: each.text for each in error.problems}, ()))
+        raise
+    for warning in done.warnings:
+        print(one_line(f"warning: {warning}", 1000), file=sys.stderr)
+    if as_json:
+        _print_json(done)
+    else:
+        _show(done, out, options.wheel_url)
+
+
+def _address(url: str) -> str:
+    if url and not re.fullmatch(r"(https?://[^/@\s?#]+|file://)(/[^\s?#]*)?", url.strip()):
+        raise InputError(
+            "--url and --wheel-url take a public address, with no login, query or fragment.",
+            "Write it as https://example.org/wheels.",
+        )
+    return url.strip().rstrip("/")
+
+
+def _print_json(done: Release) -> None:
+    wheels = [
+        {
+            "file": f"{WHEELS}/{wheel.file}",
+            "index": wheel.targets[0].index,
+            "indexes": [target.index for target in wheel.targets],
+            "cell": wheel.cell,
+            "status": wheel.status,
+            "sha256": wheel.sha256,
+        }
+        for wheel in done.wheels
+    ]
+    left_out = [{"cell": cell, "reason": reason} for cell, reason in done.left_out.items()]
+    print(json.dumps({"wheels": wheels, "left_out": left_out, "warnings": done.warnings}, indent=2))
+
+
+def _show(done: Release, out: Path, wheel_url: str) -> None:
+    for wheel in done.wheels:
+        print(f"{wheel.status:6}  {wheel.file}")
+    for cell, reason in done.left_out.items():
+        print(one_line(f"left out: {cell}: {reason}", 1000))
+    print(f"\nReleased {count(len(done.wheels), 'wheel')}: {out / 'index.html'}")
+    if wheel_url:
+        print(f"Upload the files in {out / WHEELS} to {wheel_url}/ before you publish the site.")

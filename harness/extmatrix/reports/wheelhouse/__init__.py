@@ -1,0 +1,1 @@
+"""The wheels that passed in a run, as a static package index."""

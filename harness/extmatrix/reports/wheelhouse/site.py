@@ -1,0 +1,144 @@
+"""Adding a release to a site, so that the site is whole at every moment."""
+
+import filecmp
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from extmatrix.model.errors import InputError
+from extmatrix.reports.merge import Part
+from extmatrix.reports.render.text import natural
+from extmatrix.reports.wheelhouse import repack
+from extmatrix.reports.wheelhouse.catalog import CATALOG_FILE, WHEELS, Catalog, Entry, read_catalog
+from extmatrix.reports.wheelhouse.choice import Candidate, choose, slot
+from extmatrix.reports.wheelhouse.gate import Problem, admit, refuse
+from extmatrix.reports.wheelhouse.pages import site_pages
+from extmatrix.reports.wheelhouse.record import entry_of, record_of
+from extmatrix.system.files import inside, sha256_file
+
+_PARTIAL = ".partial"  # the one file that is being written; the next run writes over a stale one
+
+
+@dataclass(frozen=True)
+class Options:
+    allow_built: bool = False
+    url: str = ""
+    wheel_url: str = ""
+    prefer: Sequence[str] = ()
+    provided: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Release:
+    wheels: tuple[Entry, ...]
+    left_out: dict[str, str]  # cell to reason
+    warnings: tuple[str, ...]
+
+
+def _stage(candidate: Candidate, folder: Path, base_url: str) -> Entry:
+    wheel = folder / candidate.name.file
+    repack.repack(candidate.build.wheel, wheel, candidate.name, candidate.metadata)
+    entry = entry_of(candidate, wheel, base_url)
+    Path(f"{wheel}.metadata").write_bytes(repack.encoded(candidate.metadata))
+    Path(f"{wheel}.json").write_text(json.dumps(record_of(candidate, entry), indent=1) + "\n")
+    return entry
+
+
+def _conflicts(entries: Sequence[Entry], catalog: Catalog, site: Path) -> Iterator[Problem]:
+    published = {slot(entry.name, entry.machine): entry for entry in catalog.wheels}
+    for entry in entries:
+        old, path = published.get(slot(entry.name, entry.machine)), site / WHEELS / entry.file
+        digests = {old and old.sha256, sha256_file(path) if path.exists() else None}
+        if digests - {None, entry.sha256}:
+            text = "The site already has this wheel, with other bytes."
+            yield Problem(old.file if old else entry.file, text, "Give the release a new version.")
+
+
+@contextmanager
+def _exclusive(site: Path) -> Iterator[None]:
+    """Two releases at once would each write a catalog without the other's wheels."""
+    import fcntl
+
+    site.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(site, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _put(source: Path, site: Path, relative: str) -> None:
+    target, partial = site / relative, site / _PARTIAL
+    if target.is_file() and filecmp.cmp(source, target, shallow=False):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        shutil.copyfile(source, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _check_paths(site: Path, paths: Sequence[str], is_new: bool) -> None:
+    for path in paths:
+        if inside(site, path) is None:
+            raise InputError(f"{site / path} leads outside {site}.", "Remove the link.")
+        if is_new and not path.startswith(WHEELS) and (site / path).exists():
+            raise InputError(
+                f"{site} has no {CATALOG_FILE}, so its {path} will not be replaced.",
+                f"Give --out a folder of its own, or restore {CATALOG_FILE}.",
+            )
+
+
+def _publish(entries: Sequence[Entry], staged: Path, site: Path, url: str) -> list[Entry]:
+    """Wheels first, then the catalog, then the pages, so that no link ever leads nowhere."""
+    old = read_catalog(site)
+    catalog = old or Catalog()
+    refuse(list(_conflicts(entries, catalog, site)))
+    known = {entry.file: entry for entry in catalog.wheels}
+    every = {entry.file: entry for entry in entries} | known
+    files = {}
+    for entry in entries:
+        every[entry.file] = replace(every[entry.file], base_url=entry.base_url)
+        for name in (entry.file, f"{entry.file}.metadata", f"{entry.file}.json"):
+            if not (entry.file in known and (site / WHEELS / name).exists()):
+                files[f"{WHEELS}/{name}"] = staged / name
+    wheels = tuple(every[file] for file in sorted(every, key=natural))
+    catalog = Catalog(url=url or catalog.url, wheels=wheels)
+    texts = {CATALOG_FILE: catalog.to_text(), **site_pages(catalog)}
+    for number, (path, text) in enumerate(texts.items()):
+        files[path] = staged / str(number)
+        files[path].write_text(text, "utf-8", "backslashreplace", newline="\n")
+    _check_paths(site, list(files), is_new=old is None)
+    for path, source in files.items():
+        _put(source, site, path)
+    return [every[entry.file] for entry in entries]
+
+
+def release(parts: Sequence[Part], site: Path, options: Options) -> Release:
+    """Raises RefusedError, having written nothing, if the run is not fit to be released."""
+    if site.exists() and not site.is_dir():
+        raise InputError(f"{site} is not a folder.", "Give --out a folder.")
+    admitted = admit(parts, options.allow_built)
+    chosen, left_out = choose(admitted.builds, options.prefer, options.provided)
+    left_out = dict(sorted((admitted.left_out | left_out).items()))
+    if not chosen:
+        fix = "Release a run in which some cell builds a wheel and passes."
+        whys = left_out or {"the run": "It has no cell."}
+        refuse([Problem(cell, why, fix) for cell, why in whys.items()])
+    untagged = [
+        f"{each.name.file} earns no manylinux tag, so pip cannot tell which systems it runs on."
+        for each in chosen
+        if each.platform.tag.startswith("linux")
+    ]
+    with tempfile.TemporaryDirectory(prefix="extmatrix-") as folder:
+        entries = [_stage(candidate, Path(folder), options.wheel_url) for candidate in chosen]
+        with _exclusive(site):
+            entries = _publish(entries, Path(folder), site, options.url)
+    return Release(tuple(entries), left_out, (*admitted.warnings, *untagged))
