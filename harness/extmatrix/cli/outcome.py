@@ -1,5 +1,6 @@
 """The end of a run on a terminal: a grid, then each failure with how to get back to it."""
 
+import shlex
 from collections import defaultdict
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def _failure(console: Console, cell: CellResult, out: Path) -> None:
     where = f" at {step.name}" if step else ""
     console.print(Text.assemble("\n", (cell.status, STYLES[cell.status]), f"{where}: {cell.id}"))
     print_findings([reason(cell)], indent=2, stderr=console.stderr)
-    for label, text in (("log", step and step.log and str(out / step.log)), ("rerun", cell.rerun)):
+    log = step and step.log and str(out / step.log)
+    for label, text in (("log", log), ("rerun", cell.rerun), ("shell", cell.shell)):
         if text:
             console.print(Text(f"  {label}: {one_line(text, 2000)}"))
 
@@ -88,5 +90,8 @@ def show(console: Console, view: Overview, out: Path) -> None:
         console.print(
             Text(one_line(f"slower: {slower.cell}: {slower.name}: {slower.summary}", 1000))
         )
+    if narrowed := next((cell.narrowed for cell in view.cells if cell.narrowed), None):
+        text = f"narrowed: pytest was given {shlex.join(narrowed)}, so this is not a full pass."
+        console.print(Text(one_line(text, 1000)))
     console.print(Text("\n".join([view.headline, *view.details]), "bold"))
     console.print(Text(f"Report: {out / 'index.html'}"))

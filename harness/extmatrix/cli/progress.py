@@ -11,6 +11,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from extmatrix.cli.console import unless_closed
 from extmatrix.model import STEPS, CellInfo, CellResult, Status
 from extmatrix.reports.render.text import one_line
 from extmatrix.run.coordinator import Observer
@@ -27,14 +28,14 @@ STYLES = {
 
 
 class Progress(Observer):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, live: bool = True) -> None:
         self._console = console
         self._lock = threading.Lock()
         self._running: dict[str, tuple[str, float]] = {}
         self._done: set[str] = set()
         self._total = 0
         self._started = time.monotonic()
-        interactive = console.is_interactive and not os.environ.get("CI")
+        interactive = live and console.is_interactive and not os.environ.get("CI")
         self._live = Live(self, console=console, transient=True) if interactive else None
 
     def __enter__(self) -> Self:
@@ -80,4 +81,5 @@ class Progress(Observer):
 
     def _print(self, text: Text) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
-        self._console.print(Text.assemble((f"[{minutes:02}:{seconds:02}] ", "dim"), text))
+        with unless_closed(self._console.file):
+            self._console.print(Text.assemble((f"[{minutes:02}:{seconds:02}] ", "dim"), text))

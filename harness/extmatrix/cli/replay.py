@@ -9,7 +9,7 @@ from extmatrix.cli import running
 from extmatrix.model import Run
 from extmatrix.model.errors import ExtmatrixError
 from extmatrix.run import export
-from extmatrix.run.coordinator import Observer
+from extmatrix.run.coordinator import Observer, RunOptions
 
 _LOG_LINES = 60
 
@@ -24,7 +24,7 @@ def command(folder: Path, out: Path) -> None:
         return run
 
     try:
-        running.run_and_exit(work, out, as_json=False)
+        running.run_and_exit(work, RunOptions(out), as_json=False)
     except ExtmatrixError as error:
         print(f"error: {error.message}\nfix: {error.fix}", file=sys.stderr)
         raise typer.Exit(error.exit_code) from error

@@ -4,12 +4,13 @@ from functools import partial
 
 from extmatrix.cli import options, running
 from extmatrix.environments.backends import Settings
+from extmatrix.reports.baseline import read_baseline
 from extmatrix.reports.compare import parse_threshold
-from extmatrix.reports.render.folders import read_as_one
 from extmatrix.run.coordinator import RunOptions
 
 
 def command(
+    pytest_args: running.PytestArguments = None,
     file: options.FileOption = options.DEFAULT_FILE,
     tier: options.TierOption = None,
     glob: options.GlobOption = None,
@@ -41,7 +42,8 @@ def command(
         force=force,
         compile_cache=not (no_cache or verify_reproducible),
         verify_reproducible=verify_reproducible,
-        timing=not no_timing,
+        timing=not (no_timing or (pytest_args and not baseline)),
+        pytest_args=running.pytest_arguments(pytest_args),
         jobs=jobs,
         base_image=base_image,
         registry=registry,
@@ -50,10 +52,10 @@ def command(
     chosen = partial(
         RunOptions,
         settings=settings,
-        engine=engine.value,
+        engine=running.engine_for(settings, engine, as_json),
         require_gpu=require_gpu,
         lock="scratch" if source else "file",
-        baseline=read_as_one(baseline) if baseline else None,
+        baseline=read_baseline(baseline) if baseline else None,
         threshold=parse_threshold(threshold),
         flags=running.rerun_flags(file, settings, source),
     )

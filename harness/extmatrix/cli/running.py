@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
-from rich.console import Console
 
 from extmatrix.cli import outcome
+from extmatrix.cli.console import RunConsole, unless_closed
 from extmatrix.cli.options import DEFAULT_FILE, Backend
 from extmatrix.cli.progress import Progress
 from extmatrix.environments.backends import Settings
@@ -24,6 +24,7 @@ from extmatrix.model import Matrix, Run, Status
 from extmatrix.model.errors import Exit, InputError, MachineError
 from extmatrix.records.results import RUN_FILE, read_run, run_exit, run_to_json, with_missing
 from extmatrix.reports.render import earlier_runs, write_reports
+from extmatrix.run.cell import debugger
 from extmatrix.run.coordinator import Observer, RunOptions, run_plan
 from extmatrix.run.coordinator.folder import latest_folder, new_folder
 from extmatrix.system import process
@@ -76,6 +77,33 @@ NoTimingOption = Annotated[bool, _flag("--no-timing", "Skip the benchmarks.")]
 ReproducibleOption = Annotated[
     bool, _flag("--verify-reproducible", "Build twice, uncached, and compare the bytes.")
 ]
+PytestArguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[-- PYTEST_ARGS...]",
+        help="Passed to pytest, as in `-- -k name -x --pdb`. The run is then marked as narrowed.",
+    ),
+]
+
+_TERMINAL = "terminal"  # the engine for a debugger
+
+
+def pytest_arguments(words: Sequence[str] | None) -> tuple[str, ...]:
+    if words and sys.argv[-len(words) - 1 :] != ["--", *words]:
+        raise InputError(
+            f"Unexpected argument {words[0]!r}.",
+            "Choose cells with -k, and put arguments for pytest after `--`.",
+        )
+    return tuple(words or ())
+
+
+def engine_for(settings: Settings, asked: Engine, as_json: bool) -> str:
+    if not debugger.is_asked_for(settings.pytest_args):
+        return asked.value
+    if asked is not Engine.THREADS or as_json:
+        other = "--json" if as_json else f"--engine {asked}"
+        raise InputError(f"A debugger needs this terminal, so it cannot go with {other}.")
+    return _TERMINAL
 
 
 def require_linux() -> None:
@@ -111,23 +139,27 @@ def rerun_flags(file: Path, settings: Settings, sources: Sequence[str] | None) -
     return (*flags, *(word for source in sources or () for word in ("--source", source)))
 
 
-def run_and_exit(work: Callable[[Observer], Run], out: Path, as_json: bool) -> NoReturn:
-    console = Console(stderr=as_json, soft_wrap=True, highlight=False)
+def run_and_exit(work: Callable[[Observer], Run], options: RunOptions, as_json: bool) -> NoReturn:
+    out, live = options.out, options.engine != _TERMINAL
+    history = options.baseline.history if options.baseline else ()
+    console = RunConsole(stderr=as_json, soft_wrap=True, highlight=False)
     try:
-        with interruptible(), Progress(console) as progress:
+        with interruptible(), Progress(console, live) as progress:
             run = work(progress)
-            view = write_reports(out, run, earlier_runs(out))
+            view = write_reports(out, run, [*earlier_runs(out), *history])
     finally:
         with suppress(OSError):  # only if nothing was written to it
             out.rmdir()
-    outcome.show(console, view, out)
+    with unless_closed(console.file):
+        outcome.show(console, view, out)
     if as_json:
-        print(json.dumps(run_to_json(run)))
+        with unless_closed(sys.stdout):
+            print(json.dumps(run_to_json(run)))
     idle_shard = run.elsewhere and all(cell.status is Status.REJECTED for cell in view.cells)
     raise typer.Exit(Exit.OK if idle_shard else run_exit(run))
 
 
-def _narrowed(matrix: Matrix, plan: Plan, ids: Sequence[str]) -> Plan:
+def _only_cells(matrix: Matrix, plan: Plan, ids: Sequence[str]) -> Plan:
     cells = {cell.id: cell for cell in matrix.cells}
     if gone := [cell_id for cell_id in ids if cell_id not in cells]:
         raise InputError(f"{matrix.path} no longer has the cell {gone[0]}.", "Start a new run.")
@@ -155,7 +187,7 @@ def start(
         ids = [cell.id for cell in with_missing(earlier) if in_place or cell.status in again]
         if not ids:
             raise InputError(f"No cell failed in {folder}.")
-        plan = _narrowed(matrix, plan, ids)
+        plan = _only_cells(matrix, plan, ids)
         kept = tuple(cell for cell in earlier.cells if cell.status not in again)
         out, earlier = (folder, replace(earlier, cells=kept)) if in_place else (out, None)
     if not plan.cells and not plan.elsewhere:
@@ -166,4 +198,4 @@ def start(
     if plan.platform != platform_here() and chosen.settings.backend != "host":
         message = f"This machine is {platform_here()}, which the matrix's `platforms` leaves out."
         raise InputError(message, "Add it there, and run `extmatrix lock`.")
-    run_and_exit(lambda observer: run_plan(matrix, plan, chosen, observer), out, as_json)
+    run_and_exit(lambda observer: run_plan(matrix, plan, chosen, observer), chosen, as_json)

@@ -1,17 +1,16 @@
 """extmatrix shell"""
 
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from extmatrix.cli import options, running
+from extmatrix.cli.findings import print_findings
 from extmatrix.environments.backends import Settings
-from extmatrix.environments.store import Store
-from extmatrix.model.errors import InputError, MachineError
-from extmatrix.run.coordinator import prepare
-from extmatrix.run.jobs import shell
+from extmatrix.model.errors import InputError
+from extmatrix.run.coordinator.options import LockMode
+from extmatrix.run.coordinator.shells import open_shell
 
 
 def command(
@@ -24,26 +23,25 @@ def command(
     source: options.SourceOption = None,
     backend: running.BackendOption = options.Backend.LOCAL,
     force: running.ForceOption = False,
+    no_build: Annotated[
+        bool, typer.Option("--no-build", help="Do not build: start in a copy of the source.")
+    ] = False,
     base_image: running.BaseImageOption = None,
     registry: running.RegistryOption = None,
 ) -> None:
-    """Open a shell, or run a command, in a cell's environment, in a copy of its source."""
+    """Open a shell in a cell, with its extension and tests, or in its failed build."""
     running.require_linux()
     matrix, plan = options.load_plan(file, tier, [cell], source=source)
     if len(plan.cells) != 1:
         ids = "\n  ".join(planned.cell.id for planned in plan.cells[:20])
         raise InputError(f"{cell} matches {len(plan.cells)} cells.", f"Name one:\n  {ids}")
     settings = Settings(backend.value, force, base_image=base_image, registry=registry)
-    store, lock = Store.default(), "scratch" if source else "file"
-    with prepare(matrix, plan.cells, plan.platform, settings, store, lock, _say) as prepared:  # type: ignore[arg-type]
-        for result in prepared.settled:
-            finding = result.findings[0]
-            if result.status == "rejected":
-                raise InputError(f"The cell is rejected: {finding.message}", "Add --force.")
-            raise MachineError(finding.message, finding.fix, finding.cause)
-        (job,) = prepared.jobs.values()
-        (own,) = job.consumers  # for a build that is loaded on another torch, that torch
-        code = shell(replace(job, cell=own.cell, parts=own.parts), store, words or [], _say)
+    lock: LockMode = "scratch" if source else "file"
+    with open_shell(matrix, plan, settings, lock, not no_build, _say) as shell:
+        print_findings(filter(None, [shell.failure]), stderr=True)
+        for hint in filter(None, shell.hints) if shell.failure or not words else ():
+            _say(hint)
+        code = shell.enter(words or [])
     raise typer.Exit(code)
 
 

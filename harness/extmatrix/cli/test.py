@@ -12,14 +12,15 @@ from extmatrix.matrix.plan import parse_shard
 from extmatrix.model import CellInfo, Run
 from extmatrix.model.errors import InputError
 from extmatrix.records.results import read_run
+from extmatrix.reports.baseline import read_baseline
 from extmatrix.reports.compare import parse_threshold
-from extmatrix.reports.render.folders import read_as_one
 from extmatrix.run.coordinator import RunOptions, test_folder
 from extmatrix.run.coordinator.folder import new_folder
 
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `extmatrix build` wrote.")],
+    pytest_args: running.PytestArguments = None,
     tier: options.TierOption = None,
     glob: options.GlobOption = None,
     shard: options.ShardOption = None,
@@ -48,17 +49,19 @@ def command(
     settings = Settings(
         backend=backend.value,
         force=force,
-        timing=not no_timing,
+        timing=not (no_timing or (pytest_args and not baseline)),
+        pytest_args=running.pytest_arguments(pytest_args),
         base_image=base_image or built.base_image,
         registry=registry,
         memory=memory,
     )
-    old, size = read_as_one(baseline) if baseline else None, parse_threshold(threshold)
+    old, size = read_baseline(baseline) if baseline else None, parse_threshold(threshold)
+    engine = running.engine_for(settings, running.Engine.THREADS, as_json)
     asked = RunOptions(
-        out or new_folder(), settings, require_gpu=require_gpu, baseline=old, threshold=size
+        out or new_folder(), settings, engine, require_gpu=require_gpu, baseline=old, threshold=size
     )
     running.run_and_exit(
-        lambda seen: test_folder(folder, built, chosen, asked, seen), asked.out, as_json
+        lambda seen: test_folder(folder, built, chosen, asked, seen), asked, as_json
     )
 
 

@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -23,6 +24,7 @@ READY = ".extmatrix-ready"
 # files with the entry by hard links.
 Installer = Callable[[Path, bool], None]
 
+_ODD = re.compile(r"[^\w./+-]", re.ASCII)
 _checked: set[tuple[Path, int]] = set()
 
 
@@ -32,7 +34,9 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[b
     import fcntl  # absent on Windows, where only commands that take no lock are supported
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
+    # Reading is enough for a lock, so one that another user made can be taken too.
+    mode = os.O_RDONLY if path.exists() and not os.access(path, os.W_OK) else os.O_RDWR | os.O_CREAT
+    with os.fdopen(os.open(path, mode, 0o666)) as file:
         while True:
             try:
                 fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
@@ -57,15 +61,25 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _runs_programs(folder: Path) -> bool:
+    return sys.platform != "linux" or not os.statvfs(folder).f_flag & os.ST_NOEXEC
+
+
 @dataclass(frozen=True)
 class Store:
     root: Path
 
     @classmethod
     def default(cls) -> Self:
-        base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         root = Path(os.environ.get("EXTMATRIX_CACHE") or base / "extmatrix")
-        return cls(root.expanduser().resolve())
+        try:
+            return cls(root.expanduser().resolve())
+        except RuntimeError as error:
+            raise MachineError(
+                f"The store is to be {root}, but this user has no home folder.",
+                "Set EXTMATRIX_CACHE to the full path of a folder of your own.",
+            ) from error
 
     @property
     def entries(self) -> Path:
@@ -82,16 +96,26 @@ class Store:
 
     @property
     def work(self) -> Path:
-        # torch drops the arch list when any nvcc flag holds "arch", an include path too.
-        if "arch" in str(self.root):
-            return Path(tempfile.gettempdir()).resolve() / f"extmatrix-{os.getuid()}"
-        return self.root / "work"
+        """Where jobs run. Never with "arch" in its path, at which torch drops the arch list."""
+        if "arch" not in str(self.root):
+            return self.root / "work"
+        for name in (tempfile.gettempdir(), "/var/tmp", "/tmp"):
+            folder = Path(name).resolve()
+            plain = "arch" not in str(folder) and not _ODD.search(str(folder))
+            if plain and os.access(folder, os.W_OK) and _runs_programs(folder):
+                return folder / f"extmatrix-{os.getuid()}"
+        raise MachineError(
+            f'Builds cannot run in the store, {self.root}, because torch misreads "arch" in a '
+            "path, and no temporary folder here can be written and lets programs run.",
+            'Set EXTMATRIX_CACHE or TMPDIR to a plain path without "arch" that is not noexec.',
+            "environment-mismatch",
+        )
 
     def lock_file(self, name: str) -> Path:
         return self.root / "locks" / name
 
     def check_usable(self) -> None:
-        if odd := re.search(r"[^\w./+-]", str(self.root), re.ASCII):
+        if odd := _ODD.search(str(self.root)):
             raise InputError(
                 f"The store's path, {self.root}, holds {odd[0]!r}. nvcc and torch's build files "
                 "break on spaces, punctuation and non-ASCII letters in a toolchain's path.",
@@ -104,6 +128,11 @@ class Store:
                 f"The store, {self.root}, cannot be written: {error.strerror}.",
                 "Set EXTMATRIX_CACHE to a folder of your own.",
             ) from error
+        if not _runs_programs(self.root):
+            raise MachineError(
+                f"The store, {self.root}, is on a file system that is mounted noexec.",
+                "Set EXTMATRIX_CACHE to a folder where programs can run.",
+            )
 
     def has(self, name: str) -> bool:
         return (self.entries / name / READY).exists()
@@ -116,7 +145,7 @@ class Store:
             with locked(self.lock_file(f"{name}.install")):
                 if not _intact(folder):
                     self._install(folder, install)
-            os.utime(folder)  # the time of last use, for pruning
+            _mark_used(folder)
             yield folder
 
     def _install(self, folder: Path, install: Installer) -> None:
@@ -142,7 +171,7 @@ class Store:
         """Keeps the compile cache from being pruned."""
         with locked(self.lock_file("compile-cache.use"), shared=True):
             (self.compiles / "ccache").mkdir(parents=True, exist_ok=True)
-            os.utime(self.compiles / "ccache")
+            _mark_used(self.compiles / "ccache")
             yield
 
     @contextmanager
@@ -171,6 +200,12 @@ class Store:
         with locked(marker, wait=False) as abandoned:
             if abandoned:
                 remove_tree(marker.parent)
+
+
+def _mark_used(folder: Path) -> None:
+    """For pruning. Another user's entry can be used without it."""
+    with suppress(PermissionError):
+        os.utime(folder)
 
 
 def _file_sizes(folder: Path) -> Iterator[tuple[str, int]]:

@@ -10,7 +10,9 @@ from pydantic import TypeAdapter
 
 from extmatrix.model import ArchList, Cell, Checks, Parts, Source
 from extmatrix.model.errors import MachineError
+from extmatrix.model.result import HeldBack
 from extmatrix.system.files import inside, sha256_file
+from extmatrix.system.logs import scrub
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -19,7 +21,7 @@ MANIFEST = "manifest.json"
 PRODUCT = "product"  # the wheel, the libraries that load() compiled, or a CMake build
 SITE = "site"  # the Python source of a JIT extension
 REQUIREMENTS = "requirements"  # wheels of the requirements that were built in the cell
-CHECKS = "checks"  # tests and benchmark
+CHECKS = "checks"  # the project's files, with its tests and benchmark
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,12 @@ class Manifest:
     kernels: tuple[str, ...] = ()
     files: dict[str, str] = field(default_factory=dict)  # path to SHA-256
     executables: tuple[str, ...] = ()  # CI artifacts lose file modes
+    held_back: dict[str, HeldBack] = field(default_factory=dict)  # the project's files, with why
+
+    @property
+    def checks_folder(self) -> Path:
+        """Where in the bundle the tests and the benchmark are run."""
+        return Path(CHECKS, self.checks.folder)
 
 
 @cache
@@ -59,7 +67,17 @@ def _adapter() -> TypeAdapter[Manifest]:
 
 def _without_paths(cell: Cell) -> Cell:
     source = Source(cell.extension.source.kind, "")
-    extension = replace(cell.extension, source=source, test=None, bench=None)
+    # What only the build needed stays behind, since a requirement's URL may hold a token.
+    extension = replace(
+        cell.extension,
+        source=source,
+        test=None,
+        bench=None,
+        requires=tuple(map(scrub, cell.extension.requires)),
+        patches=(),
+        before_build=(),
+        places={},
+    )
     builder = cell.built_with and _without_paths(cell.built_with)
     return replace(cell, extension=extension, built_with=builder)
 
@@ -71,11 +89,26 @@ def _files(folder: Path) -> dict[str, Path]:
     }
 
 
+def _drop_held_back(site: Path, checks: Checks) -> None:
+    """A JIT extension is installed as a copy of its project, which the same rules apply to."""
+    for name in map(Path, checks.held_back):
+        if name.is_relative_to(checks.folder):
+            path = site / name.relative_to(checks.folder)
+            if path.is_file():
+                path.unlink()
+    for history in list(site.rglob(".git")):
+        shutil.rmtree(history)
+
+
 def seal(folder: Path, manifest: Manifest) -> str:
     """Write the manifest. Returns its hash, which stands for the whole bundle."""
+    held_back = manifest.checks.held_back
+    _drop_held_back(folder / SITE, manifest.checks)
     files = _files(folder)
     manifest = replace(
         manifest,
+        checks=replace(manifest.checks, held_back={}),
+        held_back=held_back,
         consumers=tuple(replace(c, cell=_without_paths(c.cell)) for c in manifest.consumers),
         files={name: sha256_file(path) for name, path in files.items()},
         executables=tuple(name for name, path in files.items() if path.stat().st_mode & 0o100),
@@ -104,7 +137,9 @@ def verify(folder: Path, sha256: str | None) -> Manifest:
         raise _damaged("its manifest cannot be read") from error
     tests = [test.partition("::")[0] for test in manifest.checks.tests]
     named = [*manifest.files, *manifest.executables, *tests, *(b.path for b in manifest.binaries)]
-    for name in filter(None, (*named, manifest.wheel, manifest.checks.bench)):
+    for name in filter(
+        None, (*named, manifest.wheel, manifest.checks.bench, manifest.checks.folder)
+    ):
         if inside(folder, name) is None:
             raise _damaged(f"it names {name!r}, which is outside it")
     files = _files(folder)

@@ -14,6 +14,8 @@ from extmatrix.system.files import decode, write_atomically
 
 FORMAT = 1
 RUN_FILE = "run.json"
+RESULT_FOLDERS = ("cells", "bundles")
+REPORT_FILES = ("junit.xml", "index.html", "summary.md", "support.md", "merged.json")
 
 
 @cache
@@ -55,8 +57,17 @@ def run_to_json(run: Run) -> dict[str, Any]:
     return data
 
 
+def _ignore_in_git(folder: Path) -> None:
+    names = {RUN_FILE, ".gitignore", *RESULT_FOLDERS, *REPORT_FILES}
+    shared = any(path.name not in names for path in folder.glob("*"))
+    lines = [f"/{name}" for name in sorted(names)] if shared else ["*"]
+    write_atomically(folder / ".gitignore", "\n".join(["# Results of extmatrix.", *lines, ""]))
+
+
 def write_run(folder: Path, run: Run) -> None:
     write_atomically(folder / RUN_FILE, json.dumps(run_to_json(run)) + "\n")
+    if not (folder / ".gitignore").exists():
+        _ignore_in_git(folder)
 
 
 def result_of(info: CellInfo, status: Status, *findings: Finding) -> CellResult:

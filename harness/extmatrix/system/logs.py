@@ -1,20 +1,16 @@
 """A step's log: capped in size, and free of credentials and of this machine's paths."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from extmatrix.system.credentials import hide_credentials
+
 HEAD_BYTES = 2 << 20
 ERROR_BYTES = 256 << 10
 TAIL_BYTES = 1 << 20
 
-_CREDENTIALS = (
-    (re.compile(r"(?<=://)[^/\s]{1,4096}@"), "****@"),
-    (re.compile(r"(://[^/\s]{1,256}/t/)[^/\s]+"), r"\1****"),  # a conda channel's token
-    (re.compile(r"(?i)([?&][\w-]{0,40}(?:token|key|signature|sig|password)=)[^&\s]+"), r"\1****"),
-)
 _ERROR_MARKS = (b"error:", b"Error:", b"ERROR", b"FAILED", b"error ", b"undefined reference")
 
 
@@ -22,10 +18,7 @@ def scrub(text: str, paths: Mapping[str, str] | None = None) -> str:
     """Replace each of `paths` by its placeholder, and hide credentials in URLs."""
     for path, name in sorted((paths or {}).items(), key=lambda item: -len(item[0])):
         text = text.replace(path, name)
-    if "://" in text:
-        for pattern, replacement in _CREDENTIALS:
-            text = pattern.sub(replacement, text)
-    return text
+    return hide_credentials(text)
 
 
 class Log:

@@ -1,35 +1,18 @@
-"""Gathering an extension's tests and benchmark, away from the code that they must not import."""
+"""Gathering an extension's tests and benchmark, with the project's files that may travel."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import Path, PurePath
 
+from extmatrix.environments.sources import discovery, kinds, mentions
 from extmatrix.environments.sources.fetch import Tree
-from extmatrix.environments.sources.snapshot import copy_file, snapshot
+from extmatrix.environments.sources.snapshot import copy_file, snapshot, tree_files
 from extmatrix.model import Checks, Extension
 from extmatrix.model.errors import InputError
+from extmatrix.model.result import HeldBack
 
-# Tests often read data or helpers from elsewhere in the project. Up to this much goes with them.
-CONTEXT_BYTES = 5 << 20
 _TOPS = (".", "src", "python")  # where a project keeps what it installs
-CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
-_TEST_FOLDERS = ("tests", "test", "testing", "benchmarks")
-_NATIVE = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".so", ".whl"}
-
-
-def _context(project: Path) -> Iterator[Path]:
-    """Files that cannot stand in for a module that the wheel should hold."""
-    for parent, folders, names in os.walk(project):
-        here = Path(parent)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (name.endswith(".egg-info") or (here / name / "__init__.py").exists())
-        )
-        importable = any(here == project / top for top in _TOPS)
-        for path in (here / name for name in sorted(names)):
-            if path.suffix not in _NATIVE and not (importable and path.suffix == ".py"):
-                yield path
+_TEST_FOLDERS = {"tests", "test", "testing"}
 
 
 def _locate(written: str, tree: Tree, origin: Path | None, root: Path) -> list[tuple[Path, Path]]:
@@ -48,22 +31,69 @@ def _matches(base: Path, pattern: str) -> list[Path]:
     return [base / pattern] if (base / pattern).exists() else sorted(base.glob(pattern))
 
 
-def _copy(path: Path, base: Path, target: Path, own_project: bool) -> str:
+def _copy_foreign(path: Path, base: Path, target: Path) -> dict[PurePath, HeldBack]:
+    """A check from outside the source, with its neighbours, which are its helpers and data."""
     relative = path.relative_to(base)
-    if path.is_dir() and path != base:
-        snapshot(path, target / relative)
-    elif path.is_dir():  # the whole project: its tests, but still not its modules
+    folder = relative if path.is_dir() else relative.parent
+    held_back = snapshot(base / folder, target / folder).held_back if folder.parts else {}
+    if path.is_file():
+        copy_file(path, target / relative)
+    elif path == base:
         for file in (*path.rglob("test_*.py"), *path.rglob("*_test.py")):
             copy_file(file, target / file.relative_to(base))
-    else:
-        copy_file(path, target / relative)
-        # A file's neighbours are its helpers, unless they are the project's own modules.
-        if path.parent != base and (path.parent.name in _TEST_FOLDERS or not own_project):
-            snapshot(path.parent, target / relative.parent)
     for parent in relative.parents:
         if (conftest := base / parent / "conftest.py").is_file():
             copy_file(conftest, target / parent / "conftest.py")
-    return relative.as_posix()
+    return {folder / name: why for name, why in held_back.items()}
+
+
+def _unnamed(tree: Tree, checks: Iterable[str], words: set[str]) -> dict[str, HeldBack]:
+    """Files that travel only if the project names them, and that it does not name.
+
+    Those are other people's C++, which is large, and untracked data, which may be private.
+    """
+    project, untracked = PurePath(tree.subdirectory), set(tree.copied.untracked)
+    wanted = {project / check.partition("::")[0] for check in checks} - {project}
+    absent = tree.copied.uncounted
+    optional: dict[str, PurePath] = {}
+    vendored: dict[str, PurePath] = {}
+    certain = []
+    for text in tree_files(tree.folder):
+        name = PurePath(text)
+        own = name.relative_to(project) if name.is_relative_to(project) else name
+        if text in absent:
+            continue
+        if name.suffix in kinds.NATIVE and (up := discovery.vendored_folder(tree.folder, name)):
+            vendored[text] = up
+        elif (
+            text in untracked
+            and name.suffix not in kinds.CODE
+            and name.name not in (*discovery.CONFIG_FILES, "CMakeLists.txt")
+            and wanted.isdisjoint((name, *name.parents))
+            and _TEST_FOLDERS.isdisjoint(own.parts)
+        ):
+            optional[text] = own
+        elif name.name != ".gitignore" and name.suffix not in (".md", ".rst"):
+            certain.append(tree.folder / name)
+    scripts = [path for path in certain if path.suffix == ".py" and path.name != "setup.py"]
+    in_python = words | mentions.words_of(scripts if vendored else ())
+    while optional and certain:  # a named file may name others
+        words = words | mentions.words_of(certain)
+        named = [text for text, own in optional.items() if mentions.is_named(own, words)]
+        certain = [tree.folder / text for text in named if optional.pop(text)]
+    unused = [text for text, up in vendored.items() if not mentions.is_word(up.name, in_python)]
+    return {**dict.fromkeys(optional, "unnamed"), **dict.fromkeys(unused, "vendored")}
+
+
+def _own_modules(project: Path) -> tuple[str, ...]:
+    patterns = ("*.py", "*/__init__.py")
+    modules = [path for top in _TOPS for each in patterns for path in (project / top).glob(each)]
+    return tuple(sorted({p.parent.name if p.stem == "__init__" else p.stem for p in modules}))
+
+
+def settings_text(extension: Extension) -> str:
+    """The settings that may name a file for the tests."""
+    return " ".join([*extension.pytest_args, *extension.env.values(), extension.test_command or ""])
 
 
 def stage_checks(extension: Extension, tree: Tree, root: Path, target: Path) -> Checks:
@@ -71,14 +101,9 @@ def stage_checks(extension: Extension, tree: Tree, root: Path, target: Path) -> 
     project, source = tree.project, extension.source
     root = Path(os.path.normpath(root))
     origin = Path(os.path.normpath(root / source.location / source.subdirectory))
-    context = list(_context(project))
-    if sum(path.stat().st_size for path in context) > CONTEXT_BYTES:
-        context = [project / name for name in CONFIG_FILES if (project / name).is_file()]
-    target.mkdir(parents=True)
-    for path in context:
-        copy_file(path, target / path.relative_to(project))
+    foreign: list[tuple[Path, Path]] = []
 
-    def stage(key: str, written: str) -> list[str]:
+    def locate(key: str, written: str) -> list[str]:
         path, mark, test = written.partition("::")
         found = _locate(path, tree, origin if source.kind == "path" else None, root)
         if not found:
@@ -87,21 +112,37 @@ def stage_checks(extension: Extension, tree: Tree, root: Path, target: Path) -> 
                 "file nor in the source.",
                 "Correct the path.",
             )
-        return [_copy(each, base, target, base == project) + mark + test for each, base in found]
-
-    def default(*names: str) -> list[str]:
-        found = [project / name for name in names if (project / name).exists()][:1]
-        return [_copy(path, project, target, True) for path in found]
+        foreign.extend((each, base) for each, base in found if base != project)
+        return [each.relative_to(base).as_posix() + mark + test for each, base in found]
 
     if extension.test is None:
-        tests = default("tests", "test")
+        found = discovery.discover(project)
     else:
-        tests = [path for written in extension.test for path in stage("test", written)]
+        found = discovery.Discovered(tuple(p for t in extension.test for p in locate("test", t)))
     if extension.bench is None:
-        bench = default("bench.py")
+        bench = ["bench.py"] if (project / "bench.py").exists() else []
     else:
-        bench = stage("bench", extension.bench) if extension.bench else []
-    patterns = ("*.py", "*/__init__.py")
-    modules = [path for top in _TOPS for each in patterns for path in (project / top).glob(each)]
-    own = {path.parent.name if path.stem == "__init__" else path.stem for path in modules}
-    return Checks(tuple(tests), next(iter(bench), None), tuple(sorted(own)))
+        bench = locate("bench", extension.bench) if extension.bench else []
+    (target / tree.subdirectory).mkdir(parents=True)
+    held_back = dict(tree.copied.held_back)
+    for path, base in foreign:
+        left = _copy_foreign(path, base, target / tree.subdirectory)
+        held_back |= {str(tree.subdirectory / name): why for name, why in left.items()}
+    words = mentions.words_in(settings_text(extension))
+    words |= mentions.words_of(target / name for name in tree_files(target))
+    unnamed = _unnamed(tree, (*found.tests, *bench), words)
+    absent = {*unnamed, *tree.copied.uncounted}
+    for name in tree_files(tree.folder) if source.kind != "wheel" else ():
+        if name not in absent and not (target / name).exists():
+            copy_file(tree.folder / name, target / name)
+    held_back |= {name: why for name, why in unnamed.items() if why != "vendored"}
+    vendored = (PurePath(name) for name, why in unnamed.items() if why == "vendored")
+    held_back |= {str(discovery.vendored_folder(tree.folder, n)): "vendored" for n in vendored}
+    return Checks(
+        found.tests,
+        next(iter(bench), None),
+        _own_modules(project),
+        tree.subdirectory,
+        found.ignored,
+        held_back | dict.fromkeys(tree.copied.logs, "log"),
+    )

@@ -7,23 +7,19 @@ import tarfile
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from extmatrix.environments.packages import index, wheels
 from extmatrix.environments.packages.failures import run_tool
-from extmatrix.environments.sources.snapshot import (
-    copy_file,
-    git_output,
-    snapshot,
-    tracked,
-    tree_hash,
-)
+from extmatrix.environments.sources.git import git_output, repository_of
+from extmatrix.environments.sources.snapshot import Snapshot, copy_file, snapshot, tree_hash
 from extmatrix.environments.store import Store, remove_tree
 from extmatrix.model import Package, Source, SourcePin
 from extmatrix.model.errors import InputError, MachineError
+from extmatrix.model.result import Origin
 from extmatrix.system.files import inside, sha256_json
 from extmatrix.system.logs import scrub
 from extmatrix.system.process import tool
@@ -34,7 +30,7 @@ class Tree:
     folder: Path
     sha256: str
     subdirectory: str = ""
-    # Set when the source came from git, to its latest tag or "": builds ask git for their version.
+    copied: Snapshot = field(default_factory=Snapshot)
     tag: str | None = None
 
     @property
@@ -100,10 +96,6 @@ def pin(source: Source, root: Path, store: Store, python: str, platform: str) ->
     return SourcePin(commit=commit.strip())
 
 
-def _latest_tag(folder: Path) -> str:
-    return (git_output(folder, "describe", "--tags", "--abbrev=0") or "").strip()
-
-
 def _clone(url: str, commit: str, entry: Path) -> None:
     _git(entry, "clone", "--quiet", "--no-checkout", "--", url, "clone")
     clone = entry / "clone"
@@ -113,7 +105,6 @@ def _clone(url: str, commit: str, entry: Path) -> None:
     # git refuses submodules on this disk by default; a repository on this disk is the user's own.
     local = ["-c", "protocol.file.allow=always"] if url.startswith(("/", "file://")) else []
     _git(clone, *local, "submodule", "update", "--quiet", "--init", "--recursive")
-    (entry / "tag").write_text(_latest_tag(clone))
     snapshot(clone, entry / "tree")
     remove_tree(clone)
 
@@ -146,7 +137,7 @@ def _download(package: Package, entry: Path) -> None:
         file.unlink()
 
 
-def _copy_local(source: Source, root: Path, target: Path, skip: Collection[Path]) -> str | None:
+def _copy_local(source: Source, root: Path, target: Path, skip: Collection[Path]) -> Tree:
     path = root / Path(source.location).expanduser()
     if _is_file(source):
         matches = [path] if path.exists() else sorted(path.parent.glob(path.name))
@@ -154,14 +145,17 @@ def _copy_local(source: Source, root: Path, target: Path, skip: Collection[Path]
             raise InputError(f"There is no wheel at {path}.", "Build it, or correct `wheel`.")
         for wheel in matches:
             copy_file(wheel, target / wheel.name)
-        return None
+        return _tree(target, "", Snapshot())
     if not path.is_dir():
         raise InputError(
             f"The source folder {path} does not exist.",
             "Correct `path`, which is relative to the matrix file.",
         )
-    snapshot(path, target, skip)
-    return _latest_tag(path) if tracked(path) else None
+    # A project in a subfolder of its repository may read the files above it.
+    top = repository_of(path) or path.resolve()
+    inner = path.resolve().relative_to(top)
+    copied = snapshot(top, target, skip, inner)
+    return _tree(target, os.path.normpath(inner / source.subdirectory), copied)
 
 
 @contextmanager
@@ -171,8 +165,7 @@ def fetch(
     """`root` is the matrix file's folder. `skip` names files and folders to leave out of a copy."""
     if pinned is None:
         with store.scratch() as scratch:
-            tag = _copy_local(source, root, scratch / "tree", [*skip, store.root])
-            yield _tree(source, scratch / "tree", tag)
+            yield _copy_local(source, root, scratch / "tree", [*skip, store.root])
         return
 
     def install(entry: Path, fresh: bool) -> None:
@@ -181,13 +174,15 @@ def fetch(
         else:
             _clone(_git_url(source, root), str(pinned.commit), entry)
 
-    digest = pinned.package.sha256 if pinned.package else str(pinned.commit)
+    digest = pinned.package.sha256 if pinned.package else ["with history", pinned.commit]
     with store.entry(f"source-{sha256_json(digest)[:16]}", install) as entry:
-        yield _tree(source, entry / "tree", (entry / "tag").read_text() if pinned.commit else None)
+        origin = Origin(pinned.commit, dirty=False) if pinned.commit else None
+        yield _tree(entry / "tree", source.subdirectory, Snapshot(origin=origin))
 
 
-def _tree(source: Source, folder: Path, tag: str | None) -> Tree:
-    project = inside(folder, source.subdirectory)
+def _tree(folder: Path, subdirectory: str, copied: Snapshot) -> Tree:
+    project = inside(folder, subdirectory)
     if not (project and project.is_dir()):
-        raise InputError(f"The source has no subdirectory {source.subdirectory!r}.")
-    return Tree(folder, tree_hash(folder), source.subdirectory, tag)
+        raise InputError(f"The source has no subdirectory {subdirectory!r}.")
+    digest = tree_hash(folder, without=copied.uncounted)
+    return Tree(folder, digest, "" if subdirectory == "." else subdirectory, copied)

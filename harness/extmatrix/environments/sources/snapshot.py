@@ -1,80 +1,33 @@
-"""Copying a working tree as its author sees it: edits included, build output left out."""
+"""Copying a working tree, and saying what was left out of the copy."""
 
-import os
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from extmatrix.environments.sources import git, kinds, listing, mentions
+from extmatrix.environments.sources.git import git_output as git_output
+from extmatrix.environments.sources.listing import State
+from extmatrix.model.result import HeldBack, Origin
 from extmatrix.system.files import sha256_file, sha256_json
 
-# Left out unless git tracks them. A stale binary in the copy could stand in for the build.
-_OUTPUT = (
-    *("/build/", "/dist/", "/_skbuild/", "*.egg-info/", "__pycache__/"),
-    *(".*_cache/", ".nox/", ".tox/", ".hypothesis/"),
-    *("*.o", "*.pyc", "*.cpython-*.so", "*.abi3.so"),
-)
-_MARKS_OF_OUTPUT = ("run.json", "pyvenv.cfg", "CMakeCache.txt", "conda-meta")
+# Of a repository with more files than this around the project, only the named ones are copied.
+MOST_FILES_ABOVE = 20_000
 
 
-def git_output(folder: Path, *arguments: str) -> str | None:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
-    except FileNotFoundError:
-        return None
-    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+@dataclass(frozen=True)
+class Snapshot:
+    """Names are relative to the top of the copy."""
 
+    untracked: tuple[str, ...] = ()
+    held_back: dict[str, HeldBack] = field(default_factory=dict)  # these are not in the copy
+    logs: tuple[str, ...] = ()  # in the copy, but no part of the source
+    unrelated: tuple[str, ...] = ()  # likewise: files around the project that it never names
+    origin: Origin | None = None
 
-def tracked(folder: Path) -> list[str]:
-    return (git_output(folder, "ls-files", "-z") or "").split("\0")[:-1]
-
-
-def _untracked(folder: Path, in_repository: bool) -> list[str]:
-    listing = ["ls-files", "-z", "--others", "--exclude-standard"]
-    listing += [f"--exclude={pattern}" for pattern in _OUTPUT if not pattern.startswith("/")]
-    if in_repository:
-        found = git_output(folder, *listing)
-    else:  # an empty repository of our own makes git apply the folder's .gitignore files
-        with tempfile.TemporaryDirectory() as empty:
-            git_output(Path(empty), "init", "--quiet")
-            found = git_output(folder, f"--git-dir={empty}/.git", "--work-tree=.", *listing)
-    if found is not None:
-        return found.split("\0")[:-1]
-    patterns = [pattern.rstrip("/") for pattern in (*_OUTPUT, ".git") if pattern[0] != "/"]
-    return [
-        path.name for path in folder.iterdir() if not any(path.match(each) for each in patterns)
-    ]
-
-
-def _is_output(folder: Path) -> bool:
-    if (folder / "run.json").exists():
-        return (folder / "run.json").read_bytes().startswith(b'{"format"')
-    return any((folder / mark).exists() for mark in _MARKS_OF_OUTPUT)
-
-
-def _files(folder: Path, skip: Collection[Path], above: tuple[Path, ...]) -> Iterator[Path]:
-    known = tracked(folder)
-    top_level = [] if above else [p.strip("/") for p in _OUTPUT if p.startswith("/")]
-    others = [Path(name) for name in _untracked(folder, in_repository=bool(known))]
-    parents = {parent for name in others for parent in (name, *name.parents[:-1])}
-    left_out = {
-        parent
-        for parent in parents
-        if (folder / parent).is_dir()
-        and (str(parent) in top_level or folder / parent in skip or _is_output(folder / parent))
-    }
-    kept = [name for name in others if left_out.isdisjoint((name, *name.parents))]
-    for name in sorted({*map(Path, known), *kept}):
-        path = folder / name
-        if path.is_file() and path not in skip:
-            yield name
-        elif path.is_dir() and not any(
-            up.is_relative_to(path.resolve()) for up in (*above, folder)
-        ):
-            # A submodule, a nested repository or a link to a folder.
-            yield from (name / inner for inner in _files(path.resolve(), skip, (*above, folder)))
+    @property
+    def uncounted(self) -> set[str]:
+        return {*self.logs, *self.unrelated}
 
 
 def copy_file(source: Path, target: Path) -> None:
@@ -84,12 +37,71 @@ def copy_file(source: Path, target: Path) -> None:
     target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
 
 
-def snapshot(folder: Path, target: Path, skip: Collection[Path] = ()) -> None:
-    target.mkdir(parents=True, exist_ok=True)
-    for name in _files(folder.resolve(), skip, ()):
-        copy_file(folder / name, target / name)
+def _around(
+    top: Path, inner: Path, own: dict[Path, State], skip: Collection[Path]
+) -> tuple[dict[Path, State], set[Path]]:
+    """The repository's files outside the project's folder, and those of them that it names."""
+    readable = [top / name for name, state in own.items() if state in ("tracked", "untracked")]
+    words = mentions.words_of(path for path in readable if path.suffix not in (".md", ".rst"))
+    listed = dict(listing.files(top, [*skip, top / inner]))
+    named = {name for name in listed if mentions.is_named_from(inner, name, words)}
+    if ".." in words:  # an include path or a CMake folder may lead to any source file
+        named |= {name for name in listed if name.suffix in kinds.NATIVE}
+    few = len(listed) <= MOST_FILES_ABOVE
+    for name, state in list(listed.items()):
+        if name not in named and not few:
+            del listed[name]
+        elif name not in named and state == "untracked" and not _builds(name):
+            listed[name] = "ignored"
+    return listed, named
 
 
-def tree_hash(folder: Path) -> str:
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sha256_json({str(path.relative_to(folder)): sha256_file(path) for path in files})
+def _builds(name: Path) -> bool:
+    return name.suffix in kinds.CODE or name.name == "CMakeLists.txt"
+
+
+def snapshot(
+    top: Path, target: Path, skip: Collection[Path] = (), inner: Path = Path()
+) -> Snapshot:
+    """Copy `top`, in which `inner` is the project's folder."""
+    top = top.resolve()
+    listed = {inner / name: state for name, state in listing.files(top / inner, skip)}
+    around, named = _around(top, inner, listed, skip) if inner.parts else ({}, set())
+    (target / inner).mkdir(parents=True, exist_ok=True)
+    held_back: dict[str, HeldBack] = {}
+    untracked: list[str] = []
+    logs: list[str] = []
+    open_now = kinds.being_written()
+    for name, state in (listed | around).items():
+        path = top / name
+        if state == "repository":
+            git.copy_history(path, target / name)
+        elif state == "ignored":
+            if name in listed or name in named:
+                held_back[str(name)] = "ignored"
+        elif state == "untracked" and kinds.is_credential(path, name):
+            held_back[str(name)] = "credential"
+        else:
+            copy_file(path, target / name)
+            if state == "untracked":
+                (logs if kinds.is_log(path, open_now) else untracked).append(str(name))
+    unrelated = {str(name) for name in around.keys() - named}
+    origin = None
+    if git.repository_of(top) == top and (commit := git.head(top)):
+        git.copy_history(top, target)
+        changed = {name for name in git.edited(top) if top / name not in skip}
+        origin = Origin(commit, dirty=bool(changed | (set(untracked) - unrelated)))
+    return Snapshot(tuple(untracked), held_back, tuple(logs), tuple(sorted(unrelated)), origin)
+
+
+def tree_files(folder: Path, below: str = "") -> Iterator[str]:
+    """The files of a copy, without git's own."""
+    for path in sorted((folder / below).iterdir()):
+        if path.name != ".git":
+            name = below + path.name
+            yield from tree_files(folder, f"{name}/") if path.is_dir() else [name]
+
+
+def tree_hash(folder: Path, without: Collection[str] = ()) -> str:
+    names = set(tree_files(folder)).difference(without)
+    return sha256_json({name: sha256_file(folder / name) for name in names})

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from extmatrix.environments.store import Store, locked, remove_tree
 from extmatrix.model.errors import InputError
-from extmatrix.records.results import RUN_FILE
+from extmatrix.records.results import REPORT_FILES, RESULT_FOLDERS, RUN_FILE
 from extmatrix.system.files import sha256_json
 
 RESULTS = Path("results")
-_FOLDERS = ("cells", "bundles")
-_FILES = ("junit.xml", "index.html", "summary.md", "support.md", "merged.json")
 
 
 def new_folder() -> Path:
@@ -39,7 +37,7 @@ def claimed(out: Path, store: Store) -> Iterator[None]:
     """Holds `out` for one run, if it is free and holds nothing but results."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, not a folder.", "Give --out a new folder.")
-    foreign = [name for name in (*_FOLDERS, *_FILES) if (out / name).exists()]
+    foreign = [name for name in (*RESULT_FOLDERS, *REPORT_FILES) if (out / name).exists()]
     if foreign and not (out / RUN_FILE).exists():
         message = f"{out} is no result folder, and its {foreign[0]} would be written over."
         raise InputError(message, "Give --out a new folder.")
@@ -51,8 +49,8 @@ def claimed(out: Path, store: Store) -> Iterator[None]:
 
 
 def clear(out: Path, keep_cells: bool) -> None:
-    """Remove the last run's reports, so that a run that is killed leaves none that look its own."""
-    for name in _FILES:
+    """Remove the last run's reports, which would be taken for this run's if it were killed."""
+    for name in REPORT_FILES:
         (out / name).unlink(missing_ok=True)
-    for name in () if keep_cells else _FOLDERS:
+    for name in () if keep_cells else RESULT_FOLDERS:
         remove_tree(out / name)

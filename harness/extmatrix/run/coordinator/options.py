@@ -7,6 +7,7 @@ from typing import Literal
 
 from extmatrix.environments.backends import Settings
 from extmatrix.model import CellInfo, CellResult, Run
+from extmatrix.reports.baseline import Baseline
 
 # file: use matrix.lock, making it if there is none. scratch: start from it, and never write it.
 LockMode = Literal["file", "scratch"]
@@ -21,7 +22,7 @@ class RunOptions:
     require_gpu: bool = False
     lock: LockMode = "file"
     earlier: Run | None = None  # the run in `out` that is being finished; its cells are kept
-    baseline: Run | None = None
+    baseline: Baseline | None = None
     threshold: float = 0.05
     flags: tuple[str, ...] = ()  # what a command needs, besides its cell, to do the same again
 

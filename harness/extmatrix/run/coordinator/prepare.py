@@ -8,6 +8,7 @@ from pathlib import Path
 from extmatrix.environments.backends import Settings
 from extmatrix.environments.lock import Locker, StaleLockError, resolve_floating
 from extmatrix.environments.sources import Tree, stage_checks, tree_hash
+from extmatrix.environments.sources.checks import settings_text
 from extmatrix.environments.store import Store
 from extmatrix.matrix.plan import judge
 from extmatrix.model import (
@@ -23,11 +24,13 @@ from extmatrix.model import (
     Status,
 )
 from extmatrix.model.errors import MachineError
+from extmatrix.model.result import Origin
 from extmatrix.records.bundle import Consumer
 from extmatrix.records.results import result_of
 from extmatrix.run.coordinator.locking import existing_lock, stale, update_lock
 from extmatrix.run.coordinator.needs import Gatherer
 from extmatrix.run.coordinator.options import LockMode
+from extmatrix.run.coordinator.reuse import build_key, hash_without_tests
 from extmatrix.run.jobs import BuildJob
 from extmatrix.system.files import sha256_json
 
@@ -39,7 +42,9 @@ class Prepared:
     settled: list[CellResult] = field(default_factory=list)  # rejected, or with no environment
     warnings: dict[str, tuple[Finding, ...]] = field(default_factory=dict)  # the planner's, by cell
     sources: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)
     definitions: dict[str, str] = field(default_factory=dict)
+    builds: dict[str, str] = field(default_factory=dict)
     resolved: dict[str, str] = field(default_factory=dict)
     lock: str | None = None
 
@@ -64,6 +69,18 @@ def _open_lock(
     return Locker(lock, store, frozen, say)
 
 
+def _tests_left_out(cell: Cell, checks: Checks) -> tuple[Finding, ...]:
+    if not checks.ignored or cell.extension.test_command:
+        return ()
+    listed = ", ".join(checks.ignored[:5]) + (" and more" if checks.ignored[5:] else "")
+    message = (
+        f"Plain pytest would also collect {listed}, which was left out as other people's code "
+        "or as a program that defines no test."
+    )
+    fix = "Say which tests to run, under `test` in the matrix or `testpaths` in pytest's settings."
+    return (Finding("tests-left-out", "warning", message, fix),)
+
+
 class _Preparer:
     def __init__(
         self, matrix: Matrix, platform: str, settings: Settings, gatherer: Gatherer, scratch: Path
@@ -75,6 +92,7 @@ class _Preparer:
         self._gatherer = gatherer
         self._scratch = scratch
         self._checks: dict[str, tuple[Checks, Path, str]] = {}
+        self._hashes: dict[Path, str] = {}  # of each tree without its tests
         self._floating: dict[tuple[str, str, str], str] = {}
 
     def add(self, planned: PlannedCell) -> None:
@@ -131,17 +149,24 @@ class _Preparer:
         )
         consumers = (*job.consumers, Consumer(cell, own.parts))
         prepared.jobs[cell.build_id] = replace(job, consumers=consumers)
-        prepared.sources[cell.extension.name] = needs.source.tree.sha256
+        tree = needs.source.tree
+        prepared.sources[cell.extension.name] = tree.sha256
+        if tree.copied.origin:
+            prepared.origins[cell.extension.name] = tree.copied.origin
+        if tree.folder not in self._hashes:
+            self._hashes[tree.folder] = hash_without_tests(tree)
+        prepared.builds[cell.id] = build_key(job, self._hashes[tree.folder])
         prepared.definitions[cell.id] = sha256_json([repr(cell), digest])[:16]
         # What the planner foresaw is no verdict on a cell that is run all the same.
         prepared.warnings[cell.id] = tuple(
             replace(finding, severity="warning") if finding.severity == "error" else finding
             for finding in planned.findings
-        )
+        ) + _tests_left_out(cell, checks)
 
     def _staged(self, cell: Cell, tree: Tree) -> tuple[Checks, Path, str]:
         extension = cell.extension
         key = repr((tree.folder, extension.source, extension.test, extension.bench))
+        key += settings_text(extension)
         if key not in self._checks:
             folder = self._scratch / str(len(self._checks)) / "checks"
             checks = stage_checks(extension, tree, self._matrix.root, folder)

@@ -1,160 +1,54 @@
-"""Driving jobs through an engine, and keeping run.json true all the while."""
+"""A run of a plan, or of the bundles in a result folder, from start to finish."""
 
 import shlex
 import shutil
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
 
 from extmatrix import __version__
 from extmatrix.environments.store import Store
 from extmatrix.matrix.plan import Plan
-from extmatrix.model import ArchList, CellResult, Matrix, Parts, Run, Status
-from extmatrix.model.errors import InputError
+from extmatrix.model import CellResult, Matrix, Run, Status
+from extmatrix.model.errors import MachineError
+from extmatrix.records import bundle
 from extmatrix.records.results import with_missing, write_run
-from extmatrix.reports.compare import compare_runs, with_baseline
-from extmatrix.run import engines
-from extmatrix.run.coordinator import folder
+from extmatrix.run.coordinator import folder, left_out, reuse
+from extmatrix.run.coordinator.driver import Driver, now
 from extmatrix.run.coordinator.options import Observer, RunOptions
 from extmatrix.run.coordinator.prepare import Prepared, prepare
-from extmatrix.run.jobs import BuildJob, RunJob
+from extmatrix.run.coordinator.resuming import continued
 from extmatrix.system.files import inside
-from extmatrix.system.process import cancelled
+from extmatrix.system.logs import scrub
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
-
-
-def _cost(job: BuildJob) -> int:
-    return len(ArchList.parse(job.cell.arch).cubins) + job.cell.uses_cuda
-
-
-class _Driver:
-    def __init__(self, run: Run, options: RunOptions, observer: Observer) -> None:
-        self.run = run
-        self._options = options
-        self._observer = observer
-        self._done: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._pending = 0
-
-    def drive(
-        self,
-        store: Store,
-        environments: Sequence[Parts],
-        settled: Iterable[CellResult],
-        builds: Iterable[BuildJob],
-        bundles: Iterable[CellResult],
-        annotate: Callable[[CellResult], CellResult] = lambda result: result,
-    ) -> Run:
-        options = self._options
-        context = engines.Context(
-            options.out,
-            store,
-            options.settings,
-            environments,
-            options.require_gpu,
-            self._observer.step,
-        )
-        write_run(options.out, self.run)
-        self._observer.planned(self.run.planned)
-        for result in self.run.cells:
-            self._observer.finished(result)
-        with engines.start(options.engine, context) as engine:
-
-            def test(result: CellResult) -> None:
-                if result.bundle:
-                    job = RunJob(result, options.settings, "load" if options.build_only else "all")
-                    self._then(engine.run(job), self._record)
-                else:
-                    self._record(result)
-
-            def built(results: list[CellResult]) -> None:
-                for result in results:
-                    test(annotate(result))
-
-            self._record(*settled)
-            for job in sorted(builds, key=_cost, reverse=True):
-                self._then(engine.build(job), built)
-            for result in bundles:
-                test(result)
-            self._wait()
-            self._compare(engine)
-        order = {info.id: place for place, info in enumerate(self.run.planned)}
-        cells = tuple(sorted(self.run.cells, key=lambda cell: order.get(cell.id, 0)))
-        self.run = replace(self.run, cells=cells, finished=_now())
-        write_run(options.out, self.run)
-        return self.run
-
-    def _then(self, future: Future[Any], handle: Callable[[Any], None]) -> None:
-        """Results are handled on the main thread, so nothing here needs a lock."""
-        self._pending += 1
-        future.add_done_callback(lambda _: self._done.put(lambda: handle(future.result())))
-
-    def _wait(self) -> None:
-        while self._pending:
-            self._done.get()()
-            self._pending -= 1
-
-    def _record(self, *results: CellResult) -> None:
-        cells = {cell.id: cell for cell in (*self.run.cells, *results)}
-        self.run = replace(self.run, cells=tuple(cells.values()))
-        write_run(self._options.out, self.run)
-        for result in results:
-            self._observer.finished(result)
-
-    def _compare(self, engine: engines.Engine) -> None:
-        old, threshold = self._options.baseline, self._options.threshold
-        if old is None:
-            return
-        suspects = compare_runs(old, self.run, threshold).suspects
-        for cell in self.run.cells:
-            if cell.id in suspects and not cancelled.is_set():
-                self._observer.say(f"{cell.id} seems slower, so it is being timed again.")
-                self._then(engine.run(RunJob(cell, self._options.settings, "time")), self._record)
-                self._wait()
-        self.run = with_baseline(old, self.run, threshold)
-
-
-def _check_unchanged(earlier: Run, now: Run) -> None:
-    changed = [
-        f"the source of {name}"
-        for name, h in now.sources.items()
-        if earlier.sources.get(name, h) != h
-    ]
-    changed += ["the lock"] if earlier.lock != now.lock else []
-    changed += [
-        f"what `{name}` means"
-        for name, v in now.resolved.items()
-        if earlier.resolved.get(name, v) != v
-    ]
-    changed += ["the back end"] if earlier.backend != now.backend else []
-    changed += ["the command"] if earlier.phase != now.phase else []
-    cells = [name for name, h in now.definitions.items() if earlier.definitions.get(name, h) != h]
-    if changed := changed or [f"the settings or tests of {name}" for name in cells[:3]]:
-        raise InputError(
-            f"This run cannot be continued, because {' and '.join(changed)} changed.",
-            "Start a new run; its results must not be mixed with the earlier ones.",
-        )
+def _marked(result: CellResult, options: RunOptions) -> CellResult:
+    """With this run's pytest arguments, in place of any that the cell was tested with before."""
+    narrowed = options.settings.pytest_args
+    rerun = result.rerun.removesuffix(f" -- {shlex.join(result.narrowed)}")
+    rerun += f" -- {shlex.join(narrowed)}" if rerun and narrowed else ""
+    return replace(result, narrowed=narrowed, rerun=rerun)
 
 
 def _annotator(prepared: Prepared, options: RunOptions) -> Callable[[CellResult], CellResult]:
-    parts = {each.cell.id: each.parts for job in prepared.jobs.values() for each in job.consumers}
+    jobs = {each.cell.id: (job, each) for job in prepared.jobs.values() for each in job.consumers}
+    flags = [scrub(flag) for flag in options.flags]  # a --source may be a URL with a token
 
     def annotate(result: CellResult) -> CellResult:
-        locked = parts.get(result.id)
-        return replace(
+        if result.id in jobs:
+            job, consumer = jobs[result.id]
+            packages = consumer.parts.versions() if consumer.parts else {}
+            result = left_out.explained(replace(result, packages=packages), job.checks.held_back)
+        warnings = [f for f in prepared.warnings.get(result.id, ()) if f not in result.findings]
+        result = replace(
             result,
-            findings=(*result.findings, *prepared.warnings.get(result.id, ())),
+            findings=(*result.findings, *warnings),
             source=prepared.sources.get(result.extension, ""),
-            packages=locked.versions() if locked else {},
-            rerun=shlex.join(["extmatrix", "run", *options.flags, "-k", result.id]),
-            shell=shlex.join(["extmatrix", "shell", *options.flags, result.id]),
+            rerun=shlex.join(["extmatrix", "run", *flags, "-k", result.id]),
+            shell=shlex.join(["extmatrix", "shell", *flags, result.id]),
         )
+        return _marked(result, options)
 
     return annotate
 
@@ -175,10 +69,11 @@ def run_plan(matrix: Matrix, plan: Plan, options: RunOptions, observer: Observer
             observer.say,
             [out],
         ) as prepared,
+        store.scratch() as reused,
     ):
         run = Run(
             version=__version__,
-            started=_now(),
+            started=now(),
             phase="build" if options.build_only else "run",
             backend=options.settings.backend,
             base_image=options.settings.base_image or matrix.base_image,
@@ -187,29 +82,31 @@ def run_plan(matrix: Matrix, plan: Plan, options: RunOptions, observer: Observer
             planned=tuple(prepared.planned),
             elsewhere=tuple(planned.cell.info for planned in plan.elsewhere),
             sources=prepared.sources,
+            origins=prepared.origins,
             lock=prepared.lock,
             definitions=prepared.definitions,
+            builds=prepared.builds,
             resolved=prepared.resolved,
         )
-        if earlier:
-            _check_unchanged(earlier, run)
-            run = replace(
-                earlier,
-                finished=None,
-                require_gpu=earlier.require_gpu or run.require_gpu,
-                sources=earlier.sources | run.sources,
-            )
-        folder.clear(out, keep_cells=earlier is not None)
+        run = continued(earlier, run) if earlier else run
         kept = {cell.id for cell in run.cells}
         # A build that several cells share is made again for all of them, or for none.
         jobs = [
             j for j in prepared.jobs.values() if any(c.cell.id not in kept for c in j.consumers)
         ]
-        annotate = _annotator(prepared, options)
-        settled = [annotate(result) for result in prepared.settled if result.id not in kept]
         options = replace(options, settings=next((job.settings for job in jobs), options.settings))
-        driver = _Driver(run, options, observer)
-        return driver.drive(store, prepared.environments, settled, jobs, (), annotate)
+        built: list[CellResult] = []
+        if options.settings.pytest_args and options.settings.compile_cache:
+            built, jobs = reuse.reuse_builds(matrix, store, jobs, prepared.builds, reused)
+        folder.clear(out, keep_cells=earlier is not None)
+        for cell in built:
+            observer.say(f"{cell.id} keeps its last build, since no input of that has changed.")
+        if built:
+            shutil.copytree(reused, out, dirs_exist_ok=True)
+        reuse.remember(matrix, store, out)
+        settled = [result for result in prepared.settled if result.id not in kept]
+        driver = Driver(run, options, observer, _annotator(prepared, options))
+        return driver.drive(store, prepared.environments, settled, jobs, built)
 
 
 def _copy_over(source: Path, out: Path, cell: CellResult) -> None:
@@ -237,7 +134,7 @@ def test_folder(
     run = replace(
         built,
         version=__version__,
-        started=_now(),
+        started=now(),
         finished=None,
         phase="test",
         backend=options.settings.backend,
@@ -247,10 +144,19 @@ def test_folder(
         baseline=None,
         cells=(),
     )
+
+    def annotate(result: CellResult) -> CellResult:
+        if result.status is Status.FAILED and result.bundle:
+            with suppress(MachineError):
+                manifest = bundle.verify(out / result.bundle, result.bundle_sha256)
+                result = left_out.explained(result, manifest.held_back)
+        return _marked(result, options)
+
     with folder.claimed(out, store):
         in_place = out.resolve() == source.resolve()
         folder.clear(out, keep_cells=in_place)
         write_run(out, run)
         for cell in cells:
             _copy_over(source, out, cell)
-        return _Driver(run, options, observer).drive(store, (), (), (), cells)
+        driver = Driver(run, options, observer, annotate)
+        return driver.drive(store, (), (), (), cells)

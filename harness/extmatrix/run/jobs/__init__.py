@@ -3,6 +3,5 @@
 from extmatrix.run.jobs.building import build
 from extmatrix.run.jobs.recorder import Progress
 from extmatrix.run.jobs.running import RunJob, run
-from extmatrix.run.jobs.shell import shell
 from extmatrix.run.routes.product import Buildable
 from extmatrix.run.steps.state import BuildJob

@@ -1,42 +1,133 @@
-"""A shell in a cell, for looking at a failure by hand."""
+"""A shell in a cell: with the extension installed and its tests, or in the build that failed."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 
 from extmatrix.environments.backends import Request
+from extmatrix.environments.packages import index
 from extmatrix.environments.store import Store
-from extmatrix.model import ROUTES, first_error
+from extmatrix.model import ROUTES, CellResult, Finding, first_error
 from extmatrix.model.errors import MachineError
-from extmatrix.run.cell import toolchain
+from extmatrix.records import bundle
+from extmatrix.run.cell import source_imports, toolchain
+from extmatrix.run.cell.failed_command import FailedCommand
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.jobs import gpus as gpu_choice
+from extmatrix.run.jobs.building import build_in
 from extmatrix.run.routes import cmake, route
-from extmatrix.run.steps import build
+from extmatrix.run.steps import build, load
 from extmatrix.run.steps.provision import provision
 from extmatrix.run.steps.state import BuildJob
 from extmatrix.system import machine
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Command
 
+Say = Callable[[str], None]
 
-def shell(job: BuildJob, store: Store, argv: Sequence[str], say: Callable[[str], None]) -> int:
-    """Run `argv`, or a shell, on the caller's terminal. Returns its exit status."""
-    gpu = next(iter(machine.gpus()), None) if job.cell.uses_cuda else None
-    with ExitStack() as stack:
-        work = stack.enter_context(store.scratch())
-        log = stack.enter_context(Log(work.with_name("shell.log")))
-        request = Request(job.cell, job.parts, job.settings, store, work, True, gpu)
-        space, report = provision(request, log, stack, ROUTES[job.source.project.route].compiles)
-        if error := first_error(report.findings):
-            raise MachineError(error.message, error.fix, error.cause)
-        folder = build.place_source(space, log, job.source.tree, work / "src")
-        if findings := build.requirements(space, log, job.requirements, work / "required"):
-            raise MachineError(findings[0].message, findings[0].fix, findings[0].cause)
+
+@dataclass(frozen=True)
+class Shell:
+    """Ready to be entered, for as long as the stack that made it is open."""
+
+    space: Workspace
+    folder: Path
+    hints: tuple[str, ...]
+    history: tuple[str, ...] = ()  # commands that the up arrow brings
+    failure: Finding | None = None  # why the build failed
+    variables: dict[str, str] | None = None
+
+    def enter(self, argv: Sequence[str]) -> int:
+        """Run `argv`, or a shell, on the caller's terminal. Returns its exit status."""
+        space = self.space
         if space.facts.compiler:
             toolchain.configure(space, None)  # uncached: the source may be edited in here
-        env = space.variables() | {"TERM": os.environ.get("TERM", "dumb")}
-        env |= cmake.variables(space) if job.source.project.uses_cmake else {}
+        env = space.variables() | (self.variables or {})
+        env["TERM"] = os.environ.get("TERM", "dumb")
         if not argv:
-            say("This is a copy of the source; it is deleted when the shell ends.")
-            say(route(job.source.project.route).SHELL_HINT)
-            env["PS1"] = f"({job.cell.id})\n\\W $ "
-        return space.environment.attach(Command(argv or ["bash", "--norc"], folder, env))
+            env["PS1"] = f"({space.cell.id})\n\\W $ "
+            history = Path(env["HOME"], ".bash_history")
+            history.write_text("".join(f"{line}\n" for line in reversed(self.history)))
+        return space.environment.attach(Command(argv or ["bash", "--norc"], self.folder, env))
+
+
+def _provide(
+    job: BuildJob, store: Store, stack: ExitStack, gpus: Sequence[machine.Gpu], compiles: bool
+) -> tuple[Workspace, Log]:
+    """For a build that is loaded on another torch, that torch."""
+    (own,), work = job.consumers, stack.enter_context(store.scratch())
+    log = stack.enter_context(Log(work.with_name("shell.log")))
+    offered = tuple(gpus[: own.cell.extension.gpus]) if own.cell.uses_cuda else ()
+    request = Request(own.cell, own.parts, job.settings, store, work, True, gpus=offered)
+    space, report = provision(request, log, stack, compiles)
+    if error := first_error(report.findings):
+        raise MachineError(error.message, error.fix, error.cause)
+    return space, log
+
+
+def _build_variables(job: BuildJob, space: Workspace) -> dict[str, str]:
+    return cmake.variables(space) if job.source.project.uses_cmake else {}
+
+
+def unbuilt(job: BuildJob, store: Store, stack: ExitStack) -> Shell:
+    """In a copy of the source, with its requirements installed."""
+    name = job.source.project.route
+    space, log = _provide(job, store, stack, machine.gpus(), ROUTES[name].compiles)
+    folder = build.place_source(space, log, job.source.tree, space.work / "src")
+    if findings := build.requirements(space, log, job.requirements, space.work / "required"):
+        raise MachineError(findings[0].message, findings[0].fix, findings[0].cause)
+    hints = ("This is a copy of the source, which is deleted at the end.", route(name).SHELL_HINT)
+    return Shell(space, folder, hints, variables=_build_variables(job, space))
+
+
+def built(
+    job: BuildJob, out: Path, store: Store, stack: ExitStack, say: Say
+) -> tuple[CellResult, Shell | None]:
+    """Build into `out`. If that fails, also gives a shell in the folder where it did."""
+    failed = FailedCommand()
+    (result,) = build_in(stack, job, out, store, lambda _, step: say(f"{step}..."), failed.watch)
+    if result.bundle:
+        return result, None
+    error, space = result.findings[0], failed.space
+    folder = space.work / "src" / job.source.tree.subdirectory if space else None
+    if not (space and folder and folder.is_dir()):
+        raise MachineError(error.message, error.fix, error.cause)
+    commands = failed.write_scripts()
+    hints = [f"This is the folder of the failed build. Its logs are in {out}/cells/{result.id}."]
+    hints += [f"`{name}` repeats {what}." for name, what in commands.items()]
+    hints.append("It is a copy, which is deleted at the end: make lasting edits in your own.")
+    variables = _build_variables(job, space)
+    return result, Shell(space, folder, tuple(hints), tuple(commands), error, variables)
+
+
+def installed(
+    job: BuildJob, result: CellResult, out: Path, own: Path | None, store: Store, stack: ExitStack
+) -> Shell:
+    """Among the project's files. `own` is the user's folder, to whose tests the shell's link."""
+    folder, cell = out / str(result.bundle), job.consumers[0].cell
+    manifest = bundle.verify(folder, result.bundle_sha256)
+    gpus, _ = gpu_choice.usable(
+        cell, manifest.code, machine.gpus(), index.platform_here(), job.settings.force
+    )
+    space, _ = _provide(job, store, stack, gpus, compiles=False)
+    load.install(space, folder, manifest)
+    project, checks = space.work / "bundle" / manifest.checks_folder, manifest.checks
+    if cell.extension.test_command:
+        command = space.fill(cell.extension.test_command)
+    elif ROUTES[manifest.route].by_cmake:
+        command = f"ctest --test-dir {space.work}/build"
+    else:
+        ignored = [f"--ignore={path}" for path in checks.ignored]
+        command = shlex.join(["python", "-m", "pytest", *cell.extension.pytest_args, *ignored])
+        command = f"{command} {shlex.join(checks.tests)}".strip()
+    hints = [f"The extension is built and installed. Run its tests with: {command}"]
+    # A container cannot follow a link to the user's folder.
+    if own and space.tools.readable and source_imports.link_tests(space, manifest, own):
+        hints.append(f"The test files are links to those in {own}: edit them there or here.")
+        hints.append("All else is a copy, which is deleted at the end.")
+    else:
+        hints.append("These files are copies, which are deleted at the end.")
+    return Shell(space, project, tuple(hints), (command,))
