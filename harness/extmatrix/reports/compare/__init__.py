@@ -8,7 +8,6 @@ from extmatrix.reports.compare.runs import (
     compare_runs,
     comparing_again,
     parse_threshold,
-    with_baseline,
 )
 from extmatrix.reports.compare.timings import (
     TimingChange,

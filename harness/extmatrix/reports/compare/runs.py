@@ -153,9 +153,3 @@ def comparing_again(rerun: str, baseline: Path | None, threshold: float) -> str:
     if threshold != DEFAULT_THRESHOLD:
         options += ["--threshold", f"{threshold * 100:g}%"]
     return f"{command.partition(' --baseline ')[0]} {shlex.join(options)}{marker}{pytest_args}"
-
-
-def with_baseline(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> Run:
-    from extmatrix.reports.baseline import Baseline
-
-    return Baseline(old).judge(new, threshold)

@@ -1,3 +1,0 @@
-from extmatrix.reports.folders import read_as_one
-
-__all__ = ["read_as_one"]
