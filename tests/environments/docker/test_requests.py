@@ -4,6 +4,7 @@ import socket
 import struct
 import subprocess
 import sys
+from dataclasses import replace
 
 import docker as sdk
 import pytest
@@ -28,7 +29,7 @@ int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 """
 
 
-def granted(monkeypatch, **answers):
+def granted(monkeypatch, gpus=(GPU,), **answers):
     """The device request that is kept, as the SDK sends it. `answers` are by driver."""
 
     def ask(spec, *argv):
@@ -39,9 +40,9 @@ def granted(monkeypatch, **answers):
 
     monkeypatch.setattr(docker_container, "ask", ask)
     monkeypatch.setattr(docker_gpu, "_worked", {})
-    spec = docker_gpu.with_gpu(Spec(None, "image", "python"), GPU)
+    spec = docker_gpu.with_gpus(Spec(None, "image", "python"), gpus)
     (request,) = sdk.types.HostConfig("1.41", **spec.host)["DeviceRequests"]
-    return request
+    return request, spec.options["environment"]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def granted(monkeypatch, **answers):
     [("GPUs: 1", HOOK), (MachineError("could not select device driver"), CDI), (NO_DRIVER, CDI)],
 )
 def test_the_request_is_kept_by_which_the_gpu_shows_inside(monkeypatch, nvidia, wanted):
-    request = granted(monkeypatch, nvidia=nvidia, cdi="GPUs: 1")
+    request, _ = granted(monkeypatch, nvidia=nvidia, cdi="GPUs: 1")
     assert request == {**wanted, "Count": 0, "Options": {}}  # a count with ids is refused
 
 
@@ -57,6 +58,34 @@ def test_requests_that_are_accepted_and_ignored_are_an_error(monkeypatch):
     with pytest.raises(MachineError, match=r"libcuda.*CUDA error 100") as caught:
         granted(monkeypatch, nvidia=NO_DRIVER, cdi="CUDA error 100")
     assert caught.value.cause == "docker-unavailable"
+
+
+def test_several_gpus_count_only_if_all_of_them_show(monkeypatch):
+    gpus = (GPU, replace(GPU, uuid="GPU-5678"))
+    request, _ = granted(monkeypatch, gpus, nvidia="GPUs: 1", cdi="GPUs: 2")
+    assert request["DeviceIDs"] == ["nvidia.com/gpu=GPU-1234", "nvidia.com/gpu=GPU-5678"]
+
+
+def test_a_cuda_images_own_driver_floor_is_turned_off(monkeypatch):
+    _, variables = granted(monkeypatch, nvidia="GPUs: 1")
+    assert variables["NVIDIA_DISABLE_REQUIRE"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("refusal", "toolkit_is_missing"),
+    [
+        ('could not select device driver "nvidia" with capabilities: [[gpu]]', True),
+        ("nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8", False),
+        ("CUDA error 804", False),
+    ],
+)
+def test_installing_the_toolkit_is_advised_only_without_one(
+    monkeypatch, refusal, toolkit_is_missing
+):
+    no_cdi = MachineError('could not select device driver "cdi" with capabilities: []')
+    with pytest.raises(MachineError) as caught:
+        granted(monkeypatch, nvidia=MachineError(refusal), cdi=no_cdi)
+    assert caught.value.fix.startswith("Install") == toolkit_is_missing
 
 
 def test_the_look_inside_asks_the_driver_for_that_very_gpu(tmp_path):

@@ -140,8 +140,8 @@ def provide(request: Request, log: Log) -> Iterator[Environment]:
         if cell.image_provides:
             tools = docker_ready.completed(tools, spec, image, cell)
         spec = replace(spec, python=tools.python)
-        if request.gpu:
-            spec = docker_gpu.with_gpu(spec, request.gpu)
+        if request.gpus:
+            spec = docker_gpu.with_gpus(spec, request.gpus)
         observed = {"image": image.name, "image_id": image.id, "base_image": image.base}
         yield Environment(
             replace(tools, readable=False, observed=observed),

@@ -1,6 +1,7 @@
-"""Handing one GPU to a container. An engine may accept a request and ignore it, so we look."""
+"""Handing GPUs to a container. An engine may ignore a request, so the driver is asked inside."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from extmatrix.system.machine import Gpu
 # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the engine's default.
 NO_GPU = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
-# With CUDA_VISIBLE_DEVICES set to a UUID, the driver counts that GPU or none.
+# With CUDA_VISIBLE_DEVICES set to UUIDs, the driver counts only those GPUs.
 COUNT = """
 import ctypes, os, sys
 os.environ["CUDA_VISIBLE_DEVICES"] = sys.argv[1]
@@ -22,35 +23,52 @@ error = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
 print("CUDA error %d" % error if error else "GPUs: %d" % count.value)
 """
 
-_worked: dict[str, str] = {}  # for each GPU, the kind of request that worked
+_worked: dict[str, str] = {}  # for each set of GPUs, the kind of request that worked
+
+# What the engine says when it has no way to hand over a GPU.
+_NO_TOOLKIT = re.compile(
+    r"could not select device driver|unresolvable CDI|CDI device injection|libcuda\.so"
+    r"|failed to discover GPU vendor|executable file not found"
+)
 
 
-def _requests(spec: Spec, gpu: Gpu) -> Iterator[tuple[str, Spec]]:
+def _requests(spec: Spec, uuids: list[str]) -> Iterator[tuple[str, Spec]]:
     from docker.types import DeviceRequest
 
     def asking(variables: dict[str, str], **request: Any) -> Spec:
         host = {**spec.host, "device_requests": [DeviceRequest(**request)]}
         return replace(spec, host=host, options={**spec.options, "environment": variables})
 
-    hook = {"NVIDIA_VISIBLE_DEVICES": gpu.uuid, "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
-    yield "--gpus", asking(hook, driver="nvidia", device_ids=[gpu.uuid], capabilities=[["gpu"]])
-    yield "CDI", asking(NO_GPU, driver="cdi", device_ids=[f"nvidia.com/gpu={gpu.uuid}"])
+    hook = {
+        "NVIDIA_VISIBLE_DEVICES": ",".join(uuids),
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        # A CUDA image refuses any driver older than its toolkit, although its cubins run on every
+        # driver of that major version. The cell's own code was judged against the driver already.
+        "NVIDIA_DISABLE_REQUIRE": "true",
+    }
+    yield "--gpus", asking(hook, driver="nvidia", device_ids=uuids, capabilities=[["gpu"]])
+    names = [f"nvidia.com/gpu={uuid}" for uuid in uuids]
+    yield "CDI", asking(NO_GPU, driver="cdi", device_ids=names)
 
 
-def with_gpu(spec: Spec, gpu: Gpu) -> Spec:
-    """`spec` with the first kind of request by which the driver shows this GPU inside."""
-    failures = []
-    for name, asking in sorted(_requests(spec, gpu), key=lambda r: r[0] != _worked.get(gpu.uuid)):
+def with_gpus(spec: Spec, gpus: Sequence[Gpu]) -> Spec:
+    """`spec` with the first kind of request by which the driver shows these GPUs inside."""
+    uuids = [gpu.uuid for gpu in gpus]
+    listed, failures = ",".join(uuids), {}
+    for name, asking in sorted(_requests(spec, uuids), key=lambda r: r[0] != _worked.get(listed)):
         try:
-            answer = containers.ask(asking, spec.python, "-I", "-S", "-c", COUNT, gpu.uuid)
+            answer = containers.ask(asking, spec.python, "-I", "-S", "-c", COUNT, listed)
         except MachineError as error:
             answer = error.message
-        if "GPUs: 1" in answer.splitlines():
-            _worked[gpu.uuid] = name
+        if f"GPUs: {len(gpus)}" in answer.splitlines():
+            _worked[listed] = name
             return asking
-        failures.append(f"By {name}: {answer.splitlines()[-1] if answer else 'no answer'}.")
-    raise MachineError(
-        f"Docker cannot hand the {gpu.name} to a container. {' '.join(failures)}",
-        "Install the NVIDIA Container Toolkit and restart Docker, or use --backend local.",
-        CAUSE,
-    )
+        failures[name] = answer.strip().rpartition("\n")[2] or "no answer"
+    fix = "Install the NVIDIA Container Toolkit and restart Docker, or use --backend local."
+    if not all(map(_NO_TOOLKIT.search, failures.values())):
+        fix = (
+            "The NVIDIA Container Toolkit answered, so compare the driver with the image's CUDA "
+            "(`extmatrix doctor`), or use --backend local."
+        )
+    said = " ".join(f"By {name}: {answer}." for name, answer in failures.items())
+    raise MachineError(f"Docker cannot hand the {gpus[0].name} to a container. {said}", fix, CAUSE)
