@@ -12,7 +12,7 @@ ARG BASE_IMAGE=debian:12-slim
 FROM ${BASE_IMAGE} AS system
 USER root
 COPY tools/system.sh /opt/extmatrix/
-RUN sh /opt/extmatrix/system.sh git make which
+RUN sh /opt/extmatrix/system.sh git make patch which
 
 FROM system AS installer
 LABEL org.extmatrix.stage=install

@@ -1,4 +1,8 @@
-"""A PEP 503 index on loopback, with wheels made on the spot and faults to order."""
+"""A PEP 503 index on loopback, with wheels made on the spot and faults to order.
+
+Folders under whl/ behave as PyTorch's index does: a missing page is 403, pages are never cached,
+files may be cached for long, and a channel's own page lists the wheels of all its builds.
+"""
 
 import hashlib
 import io
@@ -7,6 +11,9 @@ import threading
 import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
+
+DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
 
 
 def wheel(name, version, requires=(), files=None):
@@ -39,17 +46,25 @@ class Index:
         self.files = {}  # (folder, file name) to bytes
         self.requests = []
         self.faults = []  # for the next downloads: a status, "cut", "wrong" or "stall"
+        self.unhashed = set()  # file names whose links carry no hash
         self.stalled = threading.Event()
         self.closed = threading.Event()
 
     def add(self, *files, folder="simple"):
         self.files |= {(folder, name): data for name, data in files}
 
+    def _link(self, folder, name):
+        digest = hashlib.sha256(self.files[folder, name]).hexdigest()
+        fragment = "" if name in self.unhashed else f"#sha256={digest}"
+        return f'<a href="/files/{folder}/{quote(name)}{fragment}">{name}</a>'
+
     def page(self, folder, project):
+        is_channel = folder in ("whl/test", "whl/nightly")
         links = [
-            f'<a href="/files/{at}/{name}#sha256={hashlib.sha256(data).hexdigest()}">{name}</a>'
-            for (at, name), data in self.files.items()
-            if at == folder and name.partition("-")[0].replace("_", "-") == project
+            self._link(at, name)
+            for at, name in self.files
+            if (at == folder or (is_channel and at.startswith(folder)))
+            and name.partition("-")[0].replace("_", "-") == project
         ]
         return "\n".join(links).encode()
 
@@ -59,10 +74,12 @@ def _handler(index):
         def log_message(self, *_):
             pass
 
-        def reply(self, status, body=b"", kind="text/html", length=None):
+        def reply(self, status, body=b"", kind="text/html", length=None, headers=()):
             self.send_response(status)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(length or len(body)))
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             if self.command == "GET":
                 self.wfile.write(body)
@@ -72,7 +89,10 @@ def _handler(index):
             folder, _, name = self.path.strip("/").replace("%2B", "+").rpartition("/")
             if not folder.startswith("files/"):
                 page = index.page(folder, name)
-                return self.reply(200 if page else 404, page)
+                if not page and folder.startswith("whl/"):
+                    return self.reply(403, DENIED, "application/xml")
+                uncached = [("Cache-Control", "no-cache,no-store,must-revalidate")]
+                return self.reply(200 if page else 404, page, headers=uncached)
             data = index.files[folder.removeprefix("files/"), name]
             fault = index.faults.pop(0) if index.faults and self.command == "GET" else None
             if isinstance(fault, int):
@@ -83,7 +103,13 @@ def _handler(index):
             if fault == "wrong":
                 data = wheel(*name.split("-")[:2], files={"extra.py": ""})[1]
             body = data[: len(data) // 2] if fault == "cut" else data
-            return self.reply(200, body, "application/octet-stream", len(data))
+            headers = []
+            if folder.startswith("files/whl/"):
+                tag = f'"{hashlib.sha256(data).hexdigest()}"'
+                headers = [("ETag", tag), ("Cache-Control", "max-age=365000000, immutable")]
+                if self.headers["If-None-Match"] == tag:
+                    return self.reply(304, headers=headers)
+            return self.reply(200, body, "application/octet-stream", len(data), headers)
 
         do_HEAD = do_GET
 

@@ -37,6 +37,7 @@ class Parts:
     ccache: Part = ()
     sanitizer: Part = ()
     extras: Part = ()  # the extension's own requirements, laid over the runtime
+    native: Part = ()  # the extension's `conda` packages
 
     def by_kind(self) -> dict[str, Part]:
         return {kind: part for kind, part in vars(self).items() if kind != "platform" and part}

@@ -120,7 +120,7 @@ def write(job: BuildJob, out: Path, store: Store, say: Say) -> Context:
 
 def _present(cell: Cell, runtime: str, extras: Path, path: Sequence[str]) -> None:
     """Set the variables by which the host back end finds this image's parts."""
-    folders = {kind: ROOT / kind for kind in ("toolkit", "compiler")}
+    folders = {kind: ROOT / kind for kind in ("toolkit", "compiler", "native")}
     folders |= {"runtime": ROOT / runtime, "extras": extras}
     folders = {kind: folder for kind, folder in folders.items() if folder.exists()}
     tools = tools_in(folders, cell.compiler, path, {})
@@ -129,6 +129,7 @@ def _present(cell: Cell, runtime: str, extras: Path, path: Sequence[str]) -> Non
         "PYTHONPATH": ":".join(tools.python_path),
         "EXTMATRIX_PYTHON": "runtime" in folders and tools.python,
         "EXTMATRIX_LOCKED_RUNTIME": "runtime" in folders and "1",
+        "CONDA_PREFIX": tools.conda_prefix,
         "CXX": tools.cxx,
         "CUDA_HOME": tools.cuda_home,
     }

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import rattler
-from rattler.exceptions import SolverError
+from rattler.exceptions import InvalidMatchSpecError, SolverError
 from rattler.networking.middleware import AuthenticationMiddleware, RetryMiddleware
 from rattler.package import BuildString
 
@@ -30,17 +30,23 @@ def _channel() -> rattler.Channel:
 
 async def solve(request: dict[str, Any]) -> None:
     gateway = rattler.Gateway(cache_dir=Path(request["cache"], "repodata"), client=_client())
+    virtual = SYSTEM | ({"__cuda": request["cuda"]} if request["cuda"] else {})
     system = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), BuildString("0")
         )
-        for name, version in SYSTEM.items()
+        for name, version in virtual.items()
     ]
 
     async def attempt(specs: list[str]) -> list[rattler.RepoDataRecord]:
         platforms = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
         return await rattler.solve(
-            [_channel()], specs, gateway=gateway, platforms=platforms, virtual_packages=system
+            [_channel()],
+            specs,
+            gateway=gateway,
+            platforms=platforms,
+            virtual_packages=system,
+            constraints=request["limits"],
         )
 
     specs = request["specs"]
@@ -99,7 +105,8 @@ def main() -> None:
     try:
         asyncio.run(install(request) if "prefix" in request else solve(request))
     except Exception as error:
-        sys.stdout.write(f"{error}\n")
+        kind = "Not a package spec: " if isinstance(error, InvalidMatchSpecError) else ""
+        sys.stdout.write(f"{kind}{error}\n")
         code = 1
     sys.stdout.flush()
     os._exit(code)  # rattler's threads can crash an orderly shutdown

@@ -72,8 +72,7 @@ def install_conda(prefix: Path) -> None:
     run(sys.executable, HERE / "rattler_worker.py", request)
     shutil.rmtree(cache)
     shutil.rmtree(prefix / "conda-meta")  # it records the channel's URL, with any token
-    if prefix.name in ("toolkit", "compiler"):
-        run(sys.executable, HERE / "layout.py", prefix.name, prefix)
+    run(sys.executable, HERE / "layout.py", prefix.name, prefix)
 
 
 def ask_uv(pattern: str, requirement: str, *options: str) -> str:

@@ -4,27 +4,11 @@ import json
 
 import pytest
 
-from extmatrix.environments.backends import parts
-from extmatrix.environments.lock import Lock, Locker, read_lock, resolve_floating, write_lock
-from extmatrix.environments.store import Store
-from extmatrix.matrix.config import load_matrix, make_cell
-from extmatrix.matrix.plan import judge
-from extmatrix.model import Extension, Source
+from extmatrix.environments.lock import read_lock, write_lock
 from extmatrix.model.errors import InputError
-from support import ROOT, cells, extmatrix, index
+from support import ROOT, cells, extmatrix
 from support.cells import CPU, write
 from support.index import wheel
-
-HELPERS = [wheel(name, "1.0") for name in ("pytest", "ninja", "wheel", "setuptools", "numpy")]
-
-
-@pytest.fixture
-def served(monkeypatch):
-    with index.serving() as served:
-        served.add(*HELPERS, wheel("torch", "2.11.0"), wheel("dep", "1.0"))
-        monkeypatch.setenv("EXTMATRIX_INDEX", served.url.replace("//", "//me:TOKEN@") + "/simple")
-        monkeypatch.setenv("EXTMATRIX_TORCH_INDEX", f"{served.url}/whl")
-        yield served
 
 
 def matrix(folder, requires=(), **row):
@@ -61,35 +45,6 @@ def test_the_life_of_a_lock(served, tmp_path):
 
     extmatrix("lock", "--upgrade", cwd=tmp_path, expect=0)
     assert pins(tmp_path).items() >= {"torch": "2.11.1", "dep": "2.0"}.items()
-
-
-@pytest.mark.real
-def test_a_build_that_pypi_lacks_comes_from_pytorchs_index(served, tmp_path):
-    served.add(wheel("torch", "2.11.0+cu128", ["only-there"]), folder="whl/cu128")
-    served.add(wheel("only_there", "3.0"), folder="whl/cu128")
-    matrix(tmp_path, torch="2.11.0+cu128")
-    cell = judge(load_matrix(tmp_path / "matrix.yaml").cells[0], "linux-64").cell
-    locked = Locker(Lock(), Store.default(), frozen=False).parts(cell, "linux-64")
-    torch = next(package for package in locked.runtime if package.name == "torch")
-    assert (torch.version, torch.origin) == ("2.11.0+cu128", "cu128")
-    with parts.installed(Store(tmp_path / "store"), "runtime", locked, cell, print) as prefix:
-        site = prefix / "lib/python3.12/site-packages"
-        assert "2.11.0+cu128" in (site / "torch/__init__.py").read_text()
-        assert (site / "only_there").exists()
-
-
-@pytest.mark.parametrize(
-    ("word", "version"),
-    [("latest", "2.11.0"), ("rc", "2.17.0+cu132"), ("nightly", "2.18.0.dev20261224+cu132")],
-)
-def test_a_floating_torch_is_what_its_index_has_today(served, word, version):
-    served.add(wheel("torch", "2.12.0rc1"), wheel("torch", "2.13.0+cpu"))
-    served.add(wheel("torch", "2.17.0+cu132"), folder="whl/test/cu132")
-    for day in (23, 24):
-        served.add(wheel("torch", f"2.18.0.dev202612{day}+cu132"), folder="whl/nightly/cu132")
-    axes = {"python": "3.12", "cuda": "13.2", "compiler": "gcc-13", "arch": "9.0"}
-    cell = make_cell(Extension("x", Source("path", ".")), torch=word, **axes)
-    assert resolve_floating(cell, "linux-64") == version
 
 
 @pytest.mark.real

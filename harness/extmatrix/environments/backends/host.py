@@ -97,6 +97,7 @@ def provide(request: Request, log: Log) -> Iterator[Environment]:
     path = (str(Path(python).parent), *os.get_exec_path())
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     python_path = filter(None, os.environ.get("PYTHONPATH", "").split(":"))
+    conda_prefix = os.environ.get("CONDA_PREFIX") if cell.extension.conda else None
     yield Environment(
         Tools(
             python=python,
@@ -106,6 +107,7 @@ def provide(request: Request, log: Log) -> Iterator[Environment]:
             cuda_home=cuda_home,
             ccache=shutil.which("ccache"),
             sanitizer=shutil.which("compute-sanitizer", path=":".join([f"{cuda_home}/bin", *path])),
+            conda_prefix=conda_prefix,
             python_path=tuple(str(Path(folder).resolve()) for folder in python_path),
             variables={**variables, "PYTHONUSERBASE": site.getuserbase()},
             private={cuda_home: "$TOOLKIT"} if cuda_home and cuda_home.count("/") > 2 else {},

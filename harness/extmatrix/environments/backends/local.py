@@ -62,7 +62,7 @@ def tools_in(
 
     names = ("bin/clang", "bin/clang++") if "clang" in compiler else ("tools/gcc", "tools/g++")
     path = [inside(kind, "bin") for kind in ("extras", "runtime")]
-    path += [inside("compiler", "tools"), inside("toolkit", "bin")]
+    path += [inside("compiler", "tools"), inside("toolkit", "bin"), inside("native", "bin")]
     return Tools(
         python=str(inside("runtime", "bin/python")),
         path=(*filter(None, path), *system),
@@ -71,6 +71,7 @@ def tools_in(
         cuda_home=inside("toolkit", ""),
         ccache=inside("ccache", "bin/ccache"),
         sanitizer=inside("sanitizer", "bin/compute-sanitizer"),
+        conda_prefix=inside("native", ""),
         python_path=(str(folders["extras"]),) if "extras" in folders else (),
         variables={"PYTHONNOUSERSITE": "1", **variables},
         private={str(folder): f"${kind.upper()}" for kind, folder in folders.items()},

@@ -50,10 +50,8 @@ def installed(
         if kind == "runtime":
             target = wheels.Target(cell.python, parts.platform, origin, str(folder / "bin/python"))
             wheels.install(store, target, part, say, fresh)
-        elif kind == "toolkit":
-            layout.toolkit(folder)
-        elif kind == "compiler":
-            layout.compiler(folder)
+        elif kind in layout.BY_KIND:
+            layout.BY_KIND[kind](folder)
 
     return store.entry(entry_name(kind, part), install)
 

@@ -40,6 +40,7 @@ def _name(cell: Cell, platform: str) -> str:
     words = [f"torch{cell.torch}", f"cuda{cell.cuda}" if cell.uses_cuda else "cpu"]
     words += [cell.compiler.replace("-", ""), f"py{cell.python}"]
     words += [cell.image.rpartition("/")[2][:40]] if cell.image else []
+    words += [re.split("[ =<>!~]", spec)[0] for spec in cell.extension.conda[:3]]
     words += [] if platform == "linux-64" else [platform]
     return re.sub(r"[^\w.-]+", "_", "-".join(words)).lower()
 

@@ -67,9 +67,9 @@ def reference(text: str, versioned: bool = True) -> str:
 
 
 def held(parts: Parts) -> dict[str, Part]:
-    """The parts that go into an image, in the order of its layers. The rest vary by extension."""
+    """The parts that go into an image, in the order of its layers. The rest are mounted."""
     present = parts.by_kind()
-    order = ("runtime", "toolkit", "compiler", "ccache")
+    order = ("runtime", "toolkit", "compiler", "ccache", "native")
     return {kind: present[kind] for kind in order if kind in present}
 
 
@@ -101,6 +101,13 @@ def _variables(parts: Parts) -> dict[str, str]:
         variables |= {"CC": "clang", "CXX": "clang++"}
     elif parts.compiler:
         variables |= {"CC": "gcc", "CXX": "g++"}
+    if parts.native:
+        variables |= {"CONDA_PREFIX": f"{ROOT}/native", "CMAKE_PREFIX_PATH": f"{ROOT}/native"}
+        variables |= dict.fromkeys(
+            ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"), f"{ROOT}/native/include"
+        )
+        for name in ("LIBRARY_PATH", "LD_LIBRARY_PATH"):
+            variables[name] = f"{ROOT}/native/lib${{{name}:+:${name}}}"
     return {"PATH": ":".join([*folders, "$PATH"]), **variables}
 
 

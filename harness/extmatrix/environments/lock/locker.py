@@ -109,11 +109,16 @@ class Locker:
                 name, lambda: recipes.compiler(store, platform, cell.compiler, cell.cuda), floats
             )
         ccache = part("ccache", lambda: conda.solve(store, platform, ["ccache >=4.10"]), floats)
+        native: Part = ()
+        if cell.extension.conda:
+            name = f"conda {', '.join(cell.extension.conda)}"
+            name += f", for cuda {cell.cuda}" if cell.uses_cuda else ""
+            native = part(name, lambda: recipes.native(store, platform, cell, runtime), floats)
         if "torch" in cell.image_provides:  # such images lack the tools to build and test with
             lacking = _TOOLS - {package.name for package in extras}
             extras += tuple(p for p in runtime if p.kind == "wheel" and p.name in lacking)
             runtime = ()
-        return Parts(platform, runtime, toolkit, compiler, ccache, sanitizer, extras)
+        return Parts(platform, runtime, toolkit, compiler, ccache, sanitizer, extras, native)
 
     def _announce(self, name: str, scratch: bool) -> None:
         if self._frozen and not scratch:
@@ -142,7 +147,7 @@ class Locker:
         parts = {**self.lock.parts.get(platform, {}), **self.used.parts.get(platform, {})}
         own = [name for name in parts if name == runtime or name.startswith(f"{runtime}, with")]
         names = own if only else [*parts, *own]
-        return [p for name in names for p in parts[name] or () if p.kind == "wheel"]
+        return [p for name in names for p in parts[name] or () if p.kind != "conda"]
 
 
 def _met(requirement: str, runtime: Part) -> bool:

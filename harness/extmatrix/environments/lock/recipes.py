@@ -8,8 +8,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from extmatrix import compat
-from extmatrix.environments.lock.torch_versions import torch_origin, torch_requirement
-from extmatrix.environments.packages import conda, index, wheels
+from extmatrix.environments.lock.torch_versions import torch_origin, torch_requirement, torch_wheel
+from extmatrix.environments.packages import conda, wheels
 from extmatrix.environments.store import Store
 from extmatrix.model import Cell, Package, Part
 from extmatrix.model.errors import MachineError
@@ -35,9 +35,6 @@ _TOOLKIT_WHERE_AVAILABLE = (
 )
 # clang would take the newest libstdc++ headers, and fail inside them. (from clang, gcc's version)
 _LIBSTDCXX_FOR_CLANG = ((16, 13), (14, 12), (11, 11), (0, 9))
-_NO_WHEEL = re.compile(
-    r"([\w.-]+)(?:\[\S+\])?(?:[=<>!~]\S*)?\s+ha(?:s|ve)\s+no\s+(?:usable\s+)?wheels"
-)
 
 
 def toolkit(store: Store, platform: str, cuda: str) -> Part:
@@ -99,12 +96,11 @@ def _resolve(
 
 def runtime(store: Store, platform: str, cell: Cell, prefer: Sequence[Package]) -> Part:
     origin, wanted = torch_origin(cell), torch_requirement(cell)
-    ranks = index.wheel_ranks(cell.python, platform)
     # Another Python's cell may have pinned this torch already: keep to its patch release.
     known = [p.version for p in prefer if p.name == "torch" and p.origin == origin]
     if kept := next(iter(wanted.specifier.filter(known)), None):
         wanted = Requirement(f"torch=={kept}")
-    torch = index.newest(wanted, ranks, origin)
+    torch = torch_wheel(cell, platform, wanted)
     minor = compat.numbers(torch.version)[:2]
     helpers = [
         "pytest",
@@ -128,18 +124,46 @@ def extras(
 ) -> Part:
     """What `requirements` add to or change in `base`. torch stays as it is."""
     torch = next(package for package in base if package.name == "torch")
-    sdists: dict[str, Package] = {}
-    while True:
-        try:
-            asked = [wheels.exact(torch), "pytest", *requirements]
-            pins = _resolve(store, target, base, asked, [*base, *prefer], [*built_here, *sdists])
-            return (*(package for package in pins if package not in base), *sdists.values())
-        except MachineError as error:
-            lacking = _NO_WHEEL.search(error.message)
-            if not lacking or lacking[1] in sdists or lacking[1] == "torch":
-                raise
-            # It has no wheel, so the cell builds it, with the cell's torch and toolchain.
-            stated = [r for r in map(Requirement, requirements) if r.name == lacking[1]]
-            sdist = index.newest(next(iter(stated), Requirement(lacking[1])), None)
-            with store.scratch() as scratch:
-                sdists[lacking[1]] = sdist if sdist.sha256 else wheels.hashed(sdist, scratch)
+    asked = [wheels.exact(torch), "pytest", *requirements]
+    pins = _resolve(store, target, base, asked, [*base, *prefer], built_here)
+    return tuple(package for package in pins if package not in base)
+
+
+def native(store: Store, platform: str, cell: Cell, runtime: Part) -> Part:
+    """The extension's `conda` packages, for the cell's CUDA and the C++ library that it loads."""
+    extension = cell.extension
+    limits = [f"libstdcxx <={p.version}" for p in runtime if p.name == "libstdcxx"]
+    limits += [f"cuda-version {cell.cuda}.*"] if cell.uses_cuda else []
+
+    def solve(*specs: str) -> Part:
+        cuda = cell.cuda if cell.uses_cuda else None
+        part = conda.solve(store, platform, [*specs, "pkg-config"], limits=limits, cuda=cuda)
+        if any(package.name in ("pytorch", "libtorch") for package in part):
+            raise MachineError(
+                f"{', '.join(specs)} would bring conda-forge's own torch into the cell.",
+                "Name its PyPI package under `requires` instead.",
+                "unresolvable",
+            )
+        return part
+
+    def located(error: MachineError, spec: str) -> MachineError:
+        message, fix = error.message, error.fix
+        if re.search(
+            rf"No candidates were found for {re.escape(re.split('[ =<>!~]', spec)[0])} ", message
+        ):
+            message = f"conda-forge has no package `{spec}` for {platform}."
+            fix = "Look its name and versions up on conda-forge: Debian's zlib1g-dev is zlib there."
+        place = extension.places.get(spec, extension.name)
+        return MachineError(f"{place}: conda: {message}", fix, error.cause)
+
+    try:
+        return solve(*extension.conda)
+    except MachineError as error:
+        if error.cause != "unresolvable":
+            raise
+        for spec in extension.conda[1:]:  # to find the line; if none fails alone, it is the first
+            try:
+                solve(spec)
+            except MachineError as own:
+                raise located(own, spec) from None
+        raise located(error, extension.conda[0]) from None

@@ -24,9 +24,18 @@ def _call(request: dict[str, Any], scratch: Path, what: str, say: Say) -> None:
     run_tool(command, what, say)
 
 
-def solve(store: Store, platform: str, specs: Sequence[str], optional: Sequence[str] = ()) -> Part:
+def solve(
+    store: Store,
+    platform: str,
+    specs: Sequence[str],
+    optional: Sequence[str] = (),
+    limits: Sequence[str] = (),
+    cuda: str | None = None,
+) -> Part:
+    """`limits` hold for packages that others bring in. `cuda` admits builds that need a driver."""
     with store.scratch() as scratch, store.downloading():
-        request = {"specs": specs, "optional": optional, "platform": platform, "answer": "answer"}
+        request = {"specs": specs, "optional": optional, "limits": limits, "cuda": cuda}
+        request |= {"platform": platform, "answer": "answer"}
         cache = {"cache": str(store.downloads / "conda")}
         _call(request | cache, scratch, f"resolve {specs[0]}", lambda line: None)
         packages = [Package(**item) for item in json.loads((scratch / "answer").read_text())]

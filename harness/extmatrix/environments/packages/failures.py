@@ -22,7 +22,7 @@ _FINAL = (
         "`extmatrix lock --upgrade`.",
     ),
     (
-        r"No solution found|Cannot solve the request",
+        r"No solution found|Cannot solve the request|Not a package spec",
         "unresolvable",
         "Change the versions in the matrix, or use a mirror that has them.",
     ),

@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -24,6 +24,14 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage, PyPISimple
 
 MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
+
+
+@dataclass(frozen=True)
+class File:
+    package: Package
+    rank: int
+    yanked: bool
+    requires_python: str | None
 
 
 def platform_here() -> str:
@@ -84,42 +92,68 @@ def _client(url: str, name: str) -> "Iterator[PyPISimple]":
 
 def _listing(name: str, origin: str) -> "Iterator[tuple[str, DistributionPackage]]":
     from pypi_simple import NoSuchProjectError
+    from requests import HTTPError
 
     extra = [url for url in settings.extra_indexes() if url.startswith("http")]
+    listed, forbidden = False, []
     for url in [settings.torch_index(origin)] if origin else [settings.index(), *extra]:
         with _client(url, name) as client:
             try:
                 page = client.get_project_page(name, timeout=120)
             except NoSuchProjectError:
                 continue
+            except HTTPError as error:
+                # PyTorch's index is a storage bucket, which answers 403 for a page that it lacks.
+                if error.response is None or error.response.status_code != 403:
+                    raise
+                forbidden.append(url)
+                continue
+        listed = True
         yield from ((url, file) for file in page.packages)
+    if not origin and not listed and settings.index() in forbidden:
+        raise MachineError(
+            scrub(f"The package index {settings.index()} answers 403 Forbidden for {name}."),
+            "Check the index's credentials, and that it has this package.",
+            "download-failed",
+        )
+
+
+def _versioned(name: str, origin: str) -> "Iterator[tuple[Version, DistributionPackage]]":
+    for _, file in _listing(name, origin):
+        with suppress(InvalidVersion):
+            yield Version(file.version or ""), file
+
+
+def versions(name: str, origin: str = "") -> set[Version]:
+    """Every release that is listed, for any Python and platform."""
+    return {version for version, file in _versioned(name, origin) if not file.is_yanked}
+
+
+def files(name: str, ranks: dict[Tag, int], origin: str = "") -> list[File]:
+    """The sdists, and the wheels that fit `ranks`."""
+    found = []
+    for version, file in _versioned(name, origin):
+        is_sdist = file.package_type == "sdist"
+        order = 0 if is_sdist else rank(file.filename, ranks)
+        if order is not None:
+            pin = (file.filename, file.digests.get("sha256", ""), file.size or 0, origin)
+            with suppress(ValueError):  # a file name that no lock could hold
+                package = Package("sdist" if is_sdist else "wheel", name, str(version), *pin)
+                found.append(File(package, order, file.is_yanked, file.requires_python))
+    return found
 
 
 def newest(requirement: Requirement, ranks: dict[Tag, int] | None, origin: str = "") -> Package:
     """The newest wheel that fits `ranks`, or with none, the newest sdist."""
-    name = canonicalize_name(requirement.name)
     found: dict[tuple[Version, int], Package] = {}
     exact = any(s.operator == "==" and "*" not in s.version for s in requirement.specifier)
-    for _, file in _listing(name, origin):
-        order = rank(file.filename, ranks) if ranks else 0 if file.package_type == "sdist" else None
-        try:
-            version = Version(file.version or "")
-        except InvalidVersion:
-            continue
+    kind = "wheel" if ranks else "sdist"
+    for file in files(canonicalize_name(requirement.name), ranks or {}, origin):
+        version = Version(file.package.version)
         # A local version, such as +cpu on an extra index, is not the build that PyPI has.
         foreign = version.local and not origin and "+" not in str(requirement.specifier)
-        if order is not None and not foreign and (exact or not file.is_yanked):
-            digest, size = file.digests.get("sha256", ""), file.size or 0
-            package = Package(
-                "wheel" if ranks else "sdist",
-                name,
-                str(version),
-                file.filename,
-                digest,
-                size,
-                origin,
-            )
-            found.setdefault((version, -order), package)
+        if file.package.kind == kind and not foreign and (exact or not file.yanked):
+            found.setdefault((version, -file.rank), file.package)
     early = True if origin.startswith(("nightly/", "test/")) else None
     allowed = set(requirement.specifier.filter({key[0] for key in found}, prereleases=early))
     if not allowed:
@@ -140,9 +174,10 @@ def _with_login(file_url: str, index_url: str) -> str:
     return file._replace(netloc=index.netloc).geturl() if same else file_url
 
 
-def download(package: Package, folder: Path) -> Path:
-    """Fetch a pinned file, and check its hash if the pin has one."""
-    for url, file in _listing(package.name, package.origin):
+def download(package: Package, folder: Path, also: str = "") -> Path:
+    """Fetch a pinned file, and check its hash if the pin has one. `also` is a second origin."""
+    origins = dict.fromkeys((package.origin, also or package.origin))
+    for url, file in (found for origin in origins for found in _listing(package.name, origin)):
         if file.filename == package.file:
             target = folder / Path(package.file).name
             pinned = replace(

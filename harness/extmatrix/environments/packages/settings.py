@@ -8,6 +8,7 @@ import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 import yaml
 
@@ -92,9 +93,22 @@ def _ask_uv(pattern: str, requirement: str, *options: str) -> str:
     )
 
 
+def _plain_url(index: str) -> str:
+    """uv also takes `name=url`, and then looks for a login in variables of that name."""
+    named = re.fullmatch(r"([\w.-]+)=(\w+://)(.*)", index.strip())
+    if not named:
+        return index
+    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', named[1].upper())}"
+    login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
+    if not any(login) or "@" in named[3].partition("/")[0]:
+        return named[2] + named[3]
+    return f"{named[2]}{':'.join(quote(part, safe='') for part in login)}@{named[3]}"
+
+
 def configured_index() -> str | None:
     variables = ("EXTMATRIX_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
-    return next(filter(None, map(os.environ.get, variables)), _pip_setting("index-url")) or None
+    named = next(filter(None, map(os.environ.get, variables)), _pip_setting("index-url"))
+    return _plain_url(named) or None
 
 
 @cache
@@ -109,7 +123,7 @@ def index() -> str:
 
 def extra_indexes() -> list[str]:
     named = [os.environ.get("UV_INDEX", ""), os.environ.get("UV_EXTRA_INDEX_URL", "")]
-    urls = " ".join([*named, _pip_setting("extra-index-url")]).split()
+    urls = map(_plain_url, " ".join([*named, _pip_setting("extra-index-url")]).split())
     # pip passes over a local index that is not there; uv would stop.
     return [url for url in urls if not url.startswith("file://") or Path(url[7:]).is_dir()]
 

@@ -11,12 +11,13 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 
-from extmatrix.environments.packages import index, settings
+from extmatrix.environments.packages import index, sdists, settings
 from extmatrix.environments.packages.failures import Say, run_tool
 from extmatrix.environments.store import Store
 from extmatrix.model import Package, Part
+from extmatrix.model.errors import MachineError
 from extmatrix.system.files import sha256_file
-from extmatrix.system.process import Command
+from extmatrix.system.process import Command, capture
 
 
 @dataclass(frozen=True)
@@ -50,45 +51,56 @@ def resolve(
     store: Store,
     target: Target,
     requirements: Sequence[str],
-    prefer: Iterable[Package] = (),
+    prefer: Sequence[Package] = (),
     exclude: Iterable[str] = (),
 ) -> Part:
-    """Pin one wheel for each package, keeping the versions in `prefer` where they still fit."""
+    """Pin a wheel, or else an sdist, of each package. Versions in `prefer` stay where they fit."""
     with store.scratch() as scratch, store.downloading():
         (scratch / "in").write_text("\n".join(requirements))
         (scratch / "excluded").write_text("\n".join(exclude))
         # torch's cap on setuptools is for its own use; a project that asks for more builds with it.
         overrides = [each for each in requirements if re.match(r"setuptools[<>=~!]", each)]
         (scratch / "overrides").write_text("\n".join(overrides))
-        preferred = {p.name: p.version for p in prefer if p.kind == "wheel"}
-        (scratch / "pins.txt").write_text("".join(f"{n}=={v}\n" for n, v in preferred.items()))
-        for arguments in (
-            ("in", "--excludes", "excluded", "--overrides", "overrides", "-o", "pins.txt"),
-            ("pins.txt", "--no-deps", "-o", "pylock.toml"),
-        ):
-            command = _uv(store, target, scratch, "compile", "--quiet", *arguments)
-            run_tool(command, f"resolve {', '.join(requirements)}")
+        preferred = [(p.name, p.version) for p in prefer if p.kind != "conda"]
+        stand_ins = sdists.StandIns(
+            scratch / "stand-ins", index.wheel_ranks(target.python, target.platform)
+        )
+        compiling: tuple[str | Path, ...] = ("compile", "--find-links", stand_ins.folder)
+        if target.origin.startswith("test/"):  # the cache may describe the last release candidate
+            compiling += ("--cache-dir", scratch / "cache")
+        solving = (*compiling, "in", "--excludes", "excluded", "--overrides", "overrides")
+        pins, what = scratch / "pins.txt", f"resolve {', '.join(requirements)}"
+        while True:
+            pins.write_text("".join(f"{n}=={v}\n" for n, v in dict(preferred).items()))
+            outcome, log = capture(_uv(store, target, scratch, *solving, "-v", "-o", pins.name))
+            met = [(p.name, p.version) for p in prefer if p.kind == "wheel"]
+            met += re.findall(r"(?m)^(\S+)==(\S+)", pins.read_text()) if outcome.ok else []
+            if not stand_ins.add(log, met):
+                break
+        if not outcome.ok:  # again, with retries and for a message without the log
+            run_tool(_uv(store, target, scratch, *solving, "--quiet", "-o", pins.name), what)
+        listing = (*compiling, pins.name, "--no-deps", "--quiet", "-o", "pylock.toml")
+        run_tool(_uv(store, target, scratch, *listing), what)
         locked = tomllib.loads((scratch / "pylock.toml").read_text())["packages"]
-        return tuple(_pin(item, target, scratch) for item in locked)
+        chosen = (_pin(item, target) for item in locked)
+        packages = (stand_ins.sdists.get(package.file, package) for package in chosen)
+        return tuple(p if p.sha256 else hashed(p, scratch, target.origin) for p in packages)
 
 
-def _pin(item: dict[str, Any], target: Target, scratch: Path) -> Package:
+def _pin(item: dict[str, Any], target: Target) -> Package:
     ranks = index.wheel_ranks(target.python, target.platform)
     files = {_file_name(wheel): wheel for wheel in item["wheels"]}
     name = min(files, key=lambda file: index.rank(file, ranks) or 0)
     wheel = files[name]
-    # Only torch's own index has torch's local versions, so the origin is theirs alone to carry.
+    # Every install is given torch's index as well, so torch alone needs to record it.
     origin = target.origin if item["name"] == "torch" else ""
-    digest = wheel.get("hashes", {}).get("sha256", "")
-    package = Package(
-        "wheel", item["name"], item["version"], name, digest, wheel.get("size", 0), origin
-    )
-    return package if digest else hashed(package, scratch)
+    digest, size = wheel.get("hashes", {}).get("sha256", ""), wheel.get("size", 0)
+    return Package("wheel", item["name"], item["version"], name, digest, size, origin)
 
 
-def hashed(package: Package, scratch: Path) -> Package:
+def hashed(package: Package, scratch: Path, torch_origin: str = "") -> Package:
     """The pin with its hash, for an index that lists none."""
-    file = index.download(package, scratch)
+    file = index.download(package, scratch, torch_origin)
     return replace(package, sha256=sha256_file(file), size=file.stat().st_size)
 
 
@@ -117,4 +129,18 @@ def install(
         arguments += ["--link-mode", "hardlink"]
         arguments += ["--target", folder] if folder else []
         arguments += ["--cache-dir", scratch / "cache"] if fresh else []
-        run_tool(_uv(store, target, scratch, *arguments), "install the wheels", say)
+        cleaned: set[str] = set()
+        while True:
+            try:
+                run_tool(_uv(store, target, scratch, *arguments), "install the wheels", say)
+                return
+            except MachineError as error:
+                # PyTorch replaces files under the same name, as with each release candidate. uv
+                # takes them to be immutable, and keeps the old one even under --refresh.
+                stale = re.search(r"Hash mismatch for `([\w.-]+)", error.message)
+                if not stale or stale[1] in cleaned:
+                    raise
+                cleaned.add(stale[1])
+                cache = ("--cache-dir", store.downloads / "uv")
+                cleaning = settings.uv("cache", "clean", stale[1], *cache, cwd=scratch)
+                run_tool(cleaning, f"drop the cached {stale[1]}", say)
