@@ -54,7 +54,26 @@ def _nvcc(home: str) -> dict[str, Any] | None:
     return {"version": match[1], "identity": _identity(program, banner), "random_seed": seeds}
 
 
-def _torch() -> dict[str, Any] | None:
+def _beyond_toolkit(library_dirs: list[Path], cuda_home: str) -> dict[str, str]:
+    def stem(path: Path) -> str:
+        return path.name.partition(".so")[0]
+
+    found = {}
+    for kind, toolkit in (("include", "include"), ("lib", "lib64")):
+        present = {"__init__.py", "__pycache__", *map(stem, Path(cuda_home, toolkit).glob("*"))}
+        for folder in library_dirs:
+            for path in sorted(folder.with_name(kind).glob("*")):
+                if stem(path) not in present:
+                    found[f"{kind}/{path.name}"] = str(path)
+    return found
+
+
+def _bundled_pip() -> str | None:
+    wheels = Path(sysconfig.get_paths()["stdlib"]).glob("ensurepip/_bundled/pip-*.whl")
+    return None if _installed("pip") else next(map(str, wheels), None)
+
+
+def _torch(cuda_home: str | None) -> dict[str, Any] | None:
     spec = importlib.util.find_spec("torch")
     if not (spec and spec.origin):
         return None
@@ -67,6 +86,8 @@ def _torch() -> dict[str, Any] | None:
         "cuda": version.get("cuda"),
         "folder": str(folder),
         "library_dirs": [str(path) for path in libraries],
+        "distribution": _installed("torch"),
+        "beyond_toolkit": _beyond_toolkit(libraries[1:], cuda_home) if cuda_home else {},
     }
 
 
@@ -95,9 +116,10 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "python_headers": (include / "Python.h").exists(),
         "prefixes": [sys.base_prefix, sys.prefix],
-        "torch": _torch(),
+        "torch": _torch(request["cuda_home"]),
         "compiler": _compiler(request["cxx"]) if request["cxx"] else None,
         "nvcc": _nvcc(request["cuda_home"]) if request["cuda_home"] else None,
+        "bundled_pip": _bundled_pip(),
         "ninja": shutil.which("ninja"),
         "packages": {name: _installed(name) for name in request["packages"]},
         "gpu": _gpu() if request["gpu"] else None,

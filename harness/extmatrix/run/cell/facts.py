@@ -1,6 +1,6 @@
 """What the probe found inside a cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,9 @@ class Torch:
     cuda: str | None
     folder: str
     library_dirs: tuple[str, ...]
+    distribution: str | None = None  # the version that pip sees; PyPI's has no +cu130
+    # What its wheels hold and the toolkit lacks, from "include/cudnn.h" to the file.
+    beyond_toolkit: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,4 @@ class Facts:
     ninja: str | None
     packages: dict[str, str | None]  # the version of each that was asked about
     gpu: str | None
+    bundled_pip: str | None = None  # the wheel in ensurepip, if no pip is installed

@@ -1,6 +1,5 @@
 """Getting the environment, and proving from inside that it is the cell's."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,7 +11,7 @@ from extmatrix import compat
 from extmatrix.environments.backends import Request, provide
 from extmatrix.model import PROVISION, Cell, Finding
 from extmatrix.model.errors import MachineError
-from extmatrix.run.cell import toolchain
+from extmatrix.run.cell import libraries, pip, toolchain
 from extmatrix.run.cell.facts import Facts, Torch
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import Workspace
@@ -54,22 +53,18 @@ def provision(
         log.say(f"error: {finding.message}")
     if not findings:
         findings += _other_build(request.cell, space.torch)
-        _use_own_libstdcxx(space)
+        findings += _conda_not_installed(space)
+        libraries.install(space)
         toolchain.install(space)
+        pip.install(space)
     return space, Report(tuple(findings), observed=observed)
 
 
-def _use_own_libstdcxx(space: Workspace) -> None:
-    """torch's libraries would load the system's, which may be older than the cell's compiler."""
-    parts = space.request.parts  # an exported image has the locked runtime, but no lock
-    if not ((parts and parts.runtime) or os.environ.get("EXTMATRIX_LOCKED_RUNTIME")):
-        return
-    folder = space.work / "lib"  # these two alone: conda's other libraries can break system tools
-    folder.mkdir()
-    for name in ("libstdc++.so.6", "libgcc_s.so.1"):
-        (folder / name).symlink_to(f"{space.facts.prefixes[0]}/lib/{name}")
-    others = space.tools.variables.get("LD_LIBRARY_PATH")
-    space.extra["LD_LIBRARY_PATH"] = f"{folder}:{others}" if others else str(folder)
+def _conda_not_installed(space: Workspace) -> Iterator[Finding]:
+    if (wanted := space.cell.extension.conda) and not space.tools.conda_prefix:
+        message = f"The host back end installs nothing, so {', '.join(wanted)} must be there."
+        fix = "Activate a conda environment that has them, or use --backend local."
+        yield Finding("environment-mismatch", "warning", message, fix)
 
 
 def _observed(facts: Facts, compiles: bool) -> dict[str, Any]:
