@@ -78,15 +78,28 @@ def download_bytes(store: Store, environments: Sequence[Parts]) -> int:
     return sum(size for digest, size in wanted.items() if digest not in present)
 
 
+def entry_bytes(environments: Sequence[Parts]) -> dict[str, float]:
+    """About how much disk each of their parts takes, by its name in the store."""
+    every = {item for parts in environments for item in parts.by_kind().items()}
+    return {
+        entry_name(kind, part): sum(package.size for package in part) * UNPACKED_PER_DOWNLOADED
+        for kind, part in every
+    }
+
+
 def check_room(store: Store, environments: Sequence[Parts]) -> None:
-    download = download_bytes(store, environments)
-    need = download * UNPACKED_PER_DOWNLOADED + WORKING_ROOM
+    """Each environment must fit by itself, as a run drops the parts that it has finished with."""
     free = shutil.disk_usage(store.root).free
-    if download and need > free:
-        raise MachineError(
-            f"These cells need about {need / 1e9:.1f} GB in {store.root}, "
-            f"and {free / 1e9:.1f} GB is free. Nothing was downloaded.",
-            "Select fewer cells, prune with `extmatrix cache`, or move the store with "
-            "EXTMATRIX_CACHE.",
-            "disk-full",
-        )
+    if download_bytes(store, environments) * UNPACKED_PER_DOWNLOADED + WORKING_ROOM <= free:
+        return
+    stored = {name: size for name, size in entry_bytes(environments).items() if store.has(name)}
+    for parts in environments:
+        own, download = entry_bytes([parts]), download_bytes(store, [parts])
+        need = download * UNPACKED_PER_DOWNLOADED + WORKING_ROOM
+        if download and need > free + sum(stored[name] for name in stored.keys() - own):
+            raise MachineError(
+                f"One of these cells needs about {need / 1e9:.1f} GB in {store.root}, "
+                f"and {free / 1e9:.1f} GB is free. Nothing was downloaded.",
+                "Prune with `extmatrix cache`, or move the store with EXTMATRIX_CACHE.",
+                "disk-full",
+            )
