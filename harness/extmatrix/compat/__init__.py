@@ -1,7 +1,7 @@
 """What is known about torch, CUDA, compilers and GPUs: tables, each row with its source."""
 
 from extmatrix.compat.evidence import Basis
-from extmatrix.compat.gpus import COMMON_GPUS, gpu_arch
+from extmatrix.compat.gpus import COMMON_GPUS
 from extmatrix.compat.known_clashes import clashes
 from extmatrix.compat.releases import (
     CMAKE_BASIS,
@@ -42,3 +42,4 @@ from extmatrix.compat.toolkits import (
     torch_compiler_limit,
 )
 from extmatrix.compat.versions import between, build_of_cuda, cuda_of_build, minor, numbers
+from extmatrix.model.gpu_names import gpu_arch
