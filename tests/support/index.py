@@ -69,57 +69,56 @@ class Index:
         return "\n".join(links).encode()
 
 
-def _handler(index):
-    class Handler(BaseHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
 
-        def reply(self, status, body=b"", kind="text/html", length=None, headers=()):
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(length or len(body)))
-            for header in headers:
-                self.send_header(*header)
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
+    def reply(self, status, body=b"", kind="text/html", length=None, headers=()):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(length or len(body)))
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
 
-        def do_GET(self):
-            index.requests.append(self.path)
-            folder, _, name = self.path.strip("/").replace("%2B", "+").rpartition("/")
-            if not folder.startswith("files/"):
-                page = index.page(folder, name)
-                if not page and folder.startswith("whl/"):
-                    return self.reply(403, DENIED, "application/xml")
-                uncached = [("Cache-Control", "no-cache,no-store,must-revalidate")]
-                return self.reply(200 if page else 404, page, headers=uncached)
-            data = index.files[folder.removeprefix("files/"), name]
-            fault = index.faults.pop(0) if index.faults and self.command == "GET" else None
-            if isinstance(fault, int):
-                return self.reply(fault)
-            if fault == "stall":
-                index.stalled.set()
-                return index.closed.wait(60)
-            if fault == "wrong":
-                data = wheel(*name.split("-")[:2], files={"extra.py": ""})[1]
-            body = data[: len(data) // 2] if fault == "cut" else data
-            headers = []
-            if folder.startswith("files/whl/"):
-                tag = f'"{hashlib.sha256(data).hexdigest()}"'
-                headers = [("ETag", tag), ("Cache-Control", "max-age=365000000, immutable")]
-                if self.headers["If-None-Match"] == tag:
-                    return self.reply(304, headers=headers)
-            return self.reply(200, body, "application/octet-stream", len(data), headers)
+    def do_GET(self):
+        index = self.server.index
+        index.requests.append(self.path)
+        folder, _, name = self.path.strip("/").replace("%2B", "+").rpartition("/")
+        if not folder.startswith("files/"):
+            page = index.page(folder, name)
+            if not page and folder.startswith("whl/"):
+                return self.reply(403, DENIED, "application/xml")
+            uncached = [("Cache-Control", "no-cache,no-store,must-revalidate")]
+            return self.reply(200 if page else 404, page, headers=uncached)
+        data = index.files[folder.removeprefix("files/"), name]
+        fault = index.faults.pop(0) if index.faults and self.command == "GET" else None
+        if isinstance(fault, int):
+            return self.reply(fault)
+        if fault == "stall":
+            index.stalled.set()
+            return index.closed.wait(60)
+        if fault == "wrong":
+            data = wheel(*name.split("-")[:2], files={"extra.py": ""})[1]
+        body = data[: len(data) // 2] if fault == "cut" else data
+        headers = []
+        if folder.startswith("files/whl/"):
+            tag = f'"{hashlib.sha256(data).hexdigest()}"'
+            headers = [("ETag", tag), ("Cache-Control", "max-age=365000000, immutable")]
+            if self.headers["If-None-Match"] == tag:
+                return self.reply(304, headers=headers)
+        return self.reply(200, body, "application/octet-stream", len(data), headers)
 
-        do_HEAD = do_GET
-
-    return Handler
+    do_HEAD = do_GET
 
 
 @contextmanager
 def serving():
     index = Index()
-    with ThreadingHTTPServer(("127.0.0.1", 0), _handler(index)) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.index = index
         index.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
