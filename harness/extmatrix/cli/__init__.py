@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from extmatrix import __version__
-from extmatrix.model.errors import Exit, ExtmatrixError
+from extmatrix.model.errors import Exit, ExtmatrixError, MachineError
 
 COMMANDS = (
     "init",
@@ -30,6 +30,7 @@ COMMANDS = (
     "doctor",
     "cache",
 )
+_ON_WINDOWS = ("plan", "report", "diagnose", "doctor")  # and `repro --dry-run`
 
 
 def _print_version(wanted: bool) -> None:
@@ -62,6 +63,15 @@ def _application(arguments: list[str]) -> typer.Typer:
     return app
 
 
+def _refuse_on_windows(arguments: list[str]) -> None:
+    name = next(iter(arguments), "")
+    dry_run = name == "repro" and "--dry-run" in arguments
+    allowed = name in _ON_WINDOWS or dry_run or not {"-h", "--help"}.isdisjoint(arguments)
+    if sys.platform == "win32" and name in COMMANDS and not allowed:
+        what = f"`extmatrix {name}`" + (" without --dry-run" if name == "repro" else "")
+        raise MachineError(f"{what} needs Linux. On Windows, run it in WSL 2.")
+
+
 def _fail(message: str, fix: str, code: Exit) -> None:
     print(f"error: {message}", file=sys.stderr)
     if fix:
@@ -72,9 +82,14 @@ def _fail(message: str, fix: str, code: Exit) -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Redirected on Windows, output would be in a code page that lacks most characters.
+            legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+            stream.reconfigure(encoding="utf-8" if legacy else None, errors="backslashreplace")
     try:
-        _application(sys.argv[1:])(prog_name="extmatrix")
+        _refuse_on_windows(sys.argv[1:])
+        # On Windows, click expands globs to file names, but those of `plan -k` are for cell ids.
+        expand = sys.argv[1:2] != ["plan"]
+        _application(sys.argv[1:])(prog_name="extmatrix", windows_expand_args=expand)
     except ExtmatrixError as error:
         _fail(error.message, error.fix, error.exit_code)
     except KeyboardInterrupt:
