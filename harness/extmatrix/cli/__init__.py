@@ -22,6 +22,7 @@ COMMANDS = (
     "images",
     "report",
     "compare",
+    "wheelhouse",
     "audit",
     "diagnose",
     "repro",
