@@ -1,11 +1,16 @@
-"""For a GPU machine: false alarms, a planted slowdown, and the time that a bundle saves.
+"""For a GPU machine: false alarms, a planted slowdown, a bundle's saving, the cost of watching.
 
-python benchmarks/gpu.py alarms|slowdown|bundle [--backend host]
+python benchmarks/gpu.py alarms|slowdown|bundle|watching [--backend host]
 """
 
 import argparse
+import os
+import statistics
 import subprocess
+import sys
 import tempfile
+import time
+import zipfile
 from pathlib import Path
 
 from subjects import extmatrix, lltm
@@ -16,6 +21,21 @@ from extmatrix.system import machine
 
 COMPARISONS = 10
 LAST_STORE = "  new_hidden[i] = tanh(updated) * gates.read;\n"
+SUITE = """
+import pytest, torch
+from lltm_cuda import lltm, reference
+@pytest.mark.parametrize("batch", range(1, 301))
+def test_ten_steps(batch):
+    shapes = (batch, 32), (192, 96), (192,), (batch, 64), (batch, 64)
+    x, weight, bias, *start = (torch.randn(s, device="cuda", dtype=torch.double) for s in shapes)
+    found = []
+    for step in (lltm, reference):
+        state, leaf = start, (weight / 10).requires_grad_()
+        for _ in range(10):
+            state = step(x, leaf, bias, *state)
+        found.append(torch.autograd.grad(state[0].sum(), leaf))
+    torch.testing.assert_close(*found)
+"""
 
 
 def baseline(folder: Path, backend: list[str]) -> Path:
@@ -61,8 +81,31 @@ def bundle(folder: Path, backend: list[str]) -> None:
     print(f"ratio {half.seconds / whole.seconds:.3f} (target 0.15)")
 
 
+def watching(folder: Path, backend: list[str]) -> None:
+    """The test step against plain pytest, on 300 tests that do little but launch kernels.
+
+    It needs `--backend host`, so that both use this Python's torch.
+    """
+    project = lltm(folder / "many", arch=str(machine.gpus()[0].arch))
+    (project / "lltm/tests/test_lltm_cuda.py").write_text(SUITE)
+    extmatrix(project, "build", *backend, out="built")
+    with zipfile.ZipFile(next(project.glob("built/**/*.whl"))) as wheel:
+        wheel.extractall(folder / "site")
+    env = os.environ | {"PYTHONPATH": str(folder / "site")}
+    watched, plain = [], []
+    for number in range(3):
+        done = extmatrix(project, "test", "built", *backend, "--no-timing", out=str(number))
+        watched.append(done.steps("test"))
+        started = time.monotonic()
+        argv = [sys.executable, "-m", "pytest", "-v", "lltm/tests"]
+        subprocess.run(argv, cwd=project, env=env, check=True, stdout=subprocess.DEVNULL)
+        plain.append(round(time.monotonic() - started, 3))
+    ratio = statistics.median(watched) / statistics.median(plain)
+    print(f"test step {watched} s; plain pytest {plain} s; ratio {ratio:.3f} (target 1.2)")
+
+
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (alarms, slowdown, bundle)}
+    cases = {case.__name__: case for case in (alarms, slowdown, bundle, watching)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--backend", default="local")

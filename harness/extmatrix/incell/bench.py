@@ -71,7 +71,7 @@ def _warm_on(stream: Any, function: Callable[..., Any]) -> Call:
     return call
 
 
-def _can_capture(call: Call, stream: Any) -> bool:
+def _can_capture(call: Call, stream: Any, record: witness.Record) -> bool:
     import torch
 
     try:
@@ -79,24 +79,25 @@ def _can_capture(call: Call, stream: Any) -> bool:
         with torch.cuda.stream(stream):
             call()
         torch.cuda.set_sync_debug_mode("default")
-        graph = _capture(call, stream)
-        with witness.watching() as replayed:
-            graph.replay()
-        with witness.watching() as direct, torch.cuda.stream(stream):
-            for _ in range(CALLS_IN_GRAPH):
-                call()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            record.read()
+            witness.forget()
+            call()
+            seen = record.read()
+        graph.replay()
+        torch.cuda.synchronize()
     except RuntimeError as error:
         torch.cuda.set_sync_debug_mode("default")
         print(f"  cannot be captured: {str(error).splitlines()[0]}")
         return False
-    # A kernel launched on the default stream escapes the capture, with no error. Names are
-    # compared, not counts, because the profiler can miss the first launches that it sees.
-    if escaped := set(direct) - set(replayed):
-        print(f"  escapes the capture: {min(escaped)}")
-    return bool(direct) and not escaped and len(replayed) > len(direct) - CALLS_IN_GRAPH
+    # A kernel launched on the default stream escapes the capture, with no error.
+    if seen.ran:
+        print(f"  escapes the capture: {min(seen.ran)}")
+    return bool(seen.captured) and not seen.ran
 
 
-def _modes(functions: dict[str, Callable[..., Any]]) -> dict[str, str]:
+def _modes(functions: dict[str, Callable[..., Any]], record: witness.Record) -> dict[str, str]:
     import torch
 
     streams = {name: torch.cuda.Stream() for name in functions}
@@ -104,7 +105,7 @@ def _modes(functions: dict[str, Callable[..., Any]]) -> dict[str, str]:
     modes: dict[str, str] = {}
     for name in sorted(functions):  # benchmarks before references
         twin = modes.get(name.replace("reference_", "bench_", 1), "graph")
-        captured = twin == "graph" and _can_capture(calls[name], streams[name])
+        captured = twin == "graph" and _can_capture(calls[name], streams[name], record)
         modes[name] = "graph" if captured else "events"
         print(f"{name}: {modes[name]}")
     return modes
@@ -152,8 +153,9 @@ def _sample(function: Callable[..., Any], mode: str) -> list[float]:
 def main(request: dict[str, Any]) -> dict[str, Any]:
     """Modes are chosen in a process of their own, since a failed capture can spoil it."""
     hooks.install()
+    record = witness.Record(witness.own_record())
     functions = _functions(Path(request["file"]))
     if request["choose_modes"]:
-        return {"modes": _modes(functions)}
+        return {"modes": _modes(functions, record)}
     modes = request["modes"]
     return {"samples": {name: _sample(f, modes.get(name, "wall")) for name, f in functions.items()}}

@@ -5,6 +5,7 @@ Each gets its own process, since two may register the same operators.
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import importlib
 import importlib.util
@@ -13,6 +14,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from . import hooks
@@ -60,6 +62,40 @@ def _apart(action: Callable[[], object], quiet: bool = False) -> int:
     return code or result
 
 
+def _import_without(package: str, own: set[str], refused: list[str], record: Path) -> None:
+    """Import the package. When its own code imports one of `refused`, that fails and is noted."""
+    real = builtins.__import__
+
+    def checked(name: str, *args: Any, **kwargs: Any) -> Any:
+        top, level = name.partition(".")[0], args[3] if len(args) > 3 else kwargs.get("level")
+        if top in refused and not level and _importer() in own:
+            record.write_text(top)
+            raise ModuleNotFoundError(f"No module named {top!r}", name=top)
+        return real(name, *args, **kwargs)
+
+    builtins.__import__ = checked
+    importlib.import_module(package)
+
+
+def _importer() -> str:
+    """The top-level package whose code asks for an import. A compiled module has no frame."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    tops = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames)
+    return next(top for top in tops if "importlib" not in top)
+
+
+def _needed(package: str, own: set[str], undeclared: list[str], record: Path) -> list[str]:
+    """Those of `undeclared` without which the package cannot be imported."""
+    needed: list[str] = []
+    while True:
+        record.write_text("")
+        refused = [name for name in undeclared if name not in needed]
+        failed = _apart(partial(_import_without, package, own, refused, record), quiet=True)
+        if not (failed and record.read_text()):
+            return needed
+        needed.append(record.read_text())
+
+
 def main(request: dict[str, Any]) -> dict[str, Any]:
     hooks.install()
     try:
@@ -79,4 +115,10 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
     for name in request["imports"]:
         print(f"Importing {name}")
         codes[name] = _apart(partial(importlib.import_module, name))
-    return {"torch": True, "code": next(filter(None, codes.values()), 0)}
+    if code := next(filter(None, codes.values()), 0):
+        return {"torch": True, "code": code}
+    needed: set[str] = set()
+    own = {name.partition(".")[0] for name in (__name__, *request["imports"])}
+    for name in request["imports"] if request["undeclared"] else ():
+        needed.update(_needed(name, own, request["undeclared"], Path(request["record"])))
+    return {"torch": True, "needed": sorted(needed)}

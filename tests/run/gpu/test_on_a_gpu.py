@@ -1,97 +1,86 @@
-"""What only a GPU can show. Run with `pytest tests/run/gpu --gpu local`, or `--gpu host`."""
+"""What only a GPU can show. Run with `pytest tests/run/gpu --gpu local`, or `--gpu host`.
+
+With RECORD_GPU_PROBES=tests/data/gpu-probes.json.gz it also renews what test_replay.py reads.
+"""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from extmatrix.environments.store import Store
 from extmatrix.system import machine
-from support import cells
-from support.cells import CUDA, step, tiny, verdict
+from support import cells, gpu_tape
+from support.cells import CUDA, step, verdict
+from support.gpu_probes import OTHER_PROFILER, PROBES, blamed, write
 
 pytestmark = pytest.mark.gpu
 
-TEST = "tests/test_tiny.py"
-FILLS = """
-import tiny, torch
-def test_fill():
-    assert tiny.fill(torch.zeros(8, device="cuda")).tolist() == [42] * 8
-"""
-UNCHECKED = "import tiny, torch\ndef test_fill():\n    tiny.fill(torch.zeros(8, device='cuda'))\n"
-TORCH_ONLY = "import torch\ndef test_sum():\n    assert torch.ones(8, device='cuda').sum() == 8\n"
-PROFILES = f"""
-import torch
-def test_own_profiler():
-    with torch.profiler.profile() as profile:
-        torch.ones(8, device="cuda").sum()
-    assert profile.key_averages()
-{FILLS}"""
-# tiny launches on the default stream, so its kernel escapes a graph capture.
-BENCH = """
-import tiny, torch
-def bench_escapes(device):
-    out = torch.zeros(8, device=device)
-    return lambda: tiny.fill(out).add_(1)
-def bench_syncs(device):
-    out = torch.zeros(8, device=device)
-    return lambda: out.sum().item()
-def bench_captured(device):
-    out = torch.zeros(8, device=device)
-    return lambda: out.add_(1)
-"""
-KERNEL = (cells.FIXTURES / "tiny/kernel.cu").read_text()
-ONE_TOO_FAR = KERNEL.replace("threadIdx.x < count", "threadIdx.x <= count")
+
+def other_profiler(folder):
+    roots = [*Store.default().root.glob("entries/runtime-2.11*/lib/*/site-packages"), *sys.path]
+    cupti = next(path for root in roots for path in Path(root).glob("nvidia/*/lib/libcupti.so.13"))
+    (folder / "other.c").write_text(OTHER_PROFILER)
+    argv = ["gcc", "-shared", "-fPIC", f'-DCUPTI="{cupti}"', "other.c", "-ldl", "-o", "other.so"]
+    subprocess.run(argv, cwd=folder, check=True)
+    return {"env": {"LD_PRELOAD": str(folder / "other.so")}}
+
+
+def run_probe(name, folder, backend):
+    probe, (gpu, *_) = PROBES[name], machine.gpus()
+    arch = ("8.0" if gpu.arch.major != 8 else "9.0") if probe.other_arch else str(gpu.arch)
+    write(folder / name, probe)
+    settings = other_profiler(folder) if name == "blind" else probe.settings
+    cells.project(folder, {name: settings}, {**CUDA, "arch": arch}, lock=backend != "host")
+    argv = [sys.executable, gpu_tape.__file__, "tape.json", "run"]
+    argv += ["--backend", backend, "--out", "out", *["--force"] * probe.forced]
+    # With a store each, the probes share the GPU rather than queue for it.
+    own_store = {"EXTMATRIX_CACHE": str(folder / "store")} if backend == "host" else {}
+    done = subprocess.run(argv, cwd=folder, env=os.environ | own_store, capture_output=True)
+    assert (folder / "out/run.json").exists(), done
+    (cell,) = json.loads((folder / "out/run.json").read_text())["cells"]
+    manifests, tapes = folder.glob("out/bundles/*/manifest.json"), folder.glob("tape.json")
+    return {
+        "cell": cell,
+        "logs": {path.stem: path.read_text() for path in folder.glob("out/cells/*/*.log")},
+        "manifest": next((json.loads(path.read_text()) for path in manifests), None),
+        "commands": next((json.loads(path.read_text()) for path in tapes), []),
+    }
 
 
 @pytest.fixture(scope="module")
 def runs(request, tmp_path_factory):
     backend, folder = request.config.getoption("--gpu"), tmp_path_factory.mktemp("gpu")
-    (gpu, *_) = machine.gpus()
-    own = {**CUDA, "arch": str(gpu.arch)}
-    other = {**CUDA, "arch": "8.0" if gpu.arch.major != 8 else "9.0"}
-    cases = {
-        "runs": (own, {TEST: FILLS, "bench.py": BENCH}),
-        "profiles": (own, {TEST: PROFILES}),
-        "torch_only": (own, {TEST: TORCH_ONLY}),
-        "other_arch": (other, {TEST: FILLS}),
-        "forced": (other, {TEST: UNCHECKED}),
-        "clean": ({**own, "sanitize": True}, {TEST: FILLS}),
-        "overruns": ({**own, "sanitize": True}, {TEST: FILLS, "kernel.cu": ONE_TOO_FAR}),
-    }
-    for name, (_, files) in cases.items():
-        tiny(folder / name, files)
-    rows = [
-        {"extension": name, "tiers": "forced" if name == "forced" else "plain", **row}
-        for name, (row, _) in cases.items()
-    ]
-    cells.project(folder, {name: {} for name in cases}, rows, lock=backend != "host")
-    plain = cells.run(folder, "--backend", backend, "--tier", "plain")
-    options = ("--backend", backend, "--tier", "forced", "--force", "--require-gpu")
-    return plain.by_extension | cells.run(folder, *options, out="forced", expect=1).by_extension
+    with ThreadPoolExecutor(machine.cores()) as pool:
+        results = pool.map(lambda name: run_probe(name, folder / name, backend), PROBES)
+        found = dict(zip(PROBES, results, strict=True))
+    if file := os.environ.get("RECORD_GPU_PROBES"):
+        Path(file).write_bytes(gzip.compress(json.dumps(found).encode(), mtime=0))
+    return found
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    {
-        "runs": ("passed", None),
-        "profiles": ("passed", None),
-        "torch_only": ("built", "no-kernel-ran"),
-        "other_arch": ("built", "no-gpu"),
-        "forced": ("built", "no-kernel-ran"),
-        "clean": ("passed", None),
-        "overruns": ("failed", "illegal-memory-access"),
-    }.items(),
-)
-def test_verdict(runs, name, expected):
-    assert verdict(runs[name]) == expected
-
-
-def test_the_kernel_that_was_seen_is_named(runs):
-    assert runs["runs"]["observed"]["kernels_seen"] == ["(anonymous namespace)::fill(float*, int)"]
+@pytest.mark.parametrize("name", PROBES)
+def test_verdict_and_blame(runs, name):
+    cell = runs[name]["cell"]
+    assert (verdict(cell), blamed(cell["tests"])) == (PROBES[name].verdict, PROBES[name].red)
 
 
 def test_a_graph_is_used_only_when_it_holds_every_kernel(runs):
-    modes = {timing["name"]: timing["mode"] for timing in runs["runs"]["timings"]}
+    modes = {timing["name"]: timing["mode"] for timing in runs["runs"]["cell"]["timings"]}
     assert modes == {"escapes": "events", "syncs": "events", "captured": "graph"}
 
 
+def test_no_timed_process_is_watched(runs):
+    said = [line for line in runs["runs"]["logs"]["time"].splitlines() if "watched:" in line]
+    assert said == ["watched: True", *["watched: False"] * 5]
+
+
 def test_the_sanitizer_finds_what_the_tests_miss(runs):
-    assert step(runs["overruns"], "test")["status"] == "passed"
-    assert "Invalid __global__ write" in runs["overruns"]["findings"][0]["message"]
+    cell = runs["overruns"]["cell"]
+    assert step(cell, "test")["status"] == "passed"
+    assert "Invalid __global__ write" in cell["findings"][0]["message"]

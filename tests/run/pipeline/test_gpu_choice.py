@@ -44,4 +44,4 @@ def test_a_gpu_that_cannot_serve_a_cell_is_hidden(offered, arch, more, expected)
 def test_cells_spread_over_gpus_and_never_share_one(tmp_path):
     store, pair = Store(tmp_path), [H100, replace(H100, uuid="GPU-3")]
     with gpus.hold(store, pair) as first, gpus.hold(store, pair) as second:
-        assert [first, second] == pair
+        assert [*first, *second] == pair

@@ -1,12 +1,13 @@
 """Choosing a GPU that can run a cell, and holding it against every other cell."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from extmatrix import compat
+from extmatrix.compat.drivers import effective_driver
 from extmatrix.environments.store import Store, locked
 from extmatrix.model import ArchList, Cell, Finding
-from extmatrix.system.machine import Gpu
+from extmatrix.system.machine import Gpu, gpu_listing
 from extmatrix.system.process import cancelled, check_cancelled
 
 _ELSEWHERE = "Run `extmatrix test` on this result folder, on a machine with a GPU that fits."
@@ -14,7 +15,8 @@ _ELSEWHERE = "Run `extmatrix test` on this result folder, on a machine with a GP
 
 def objection(cell: Cell, code: ArchList, gpu: Gpu, platform: str) -> Finding | None:
     """Why this GPU is hidden from the cell. `code` is the device code that was built."""
-    name, driver = f"The {gpu.name} ({gpu.arch})", compat.numbers(gpu.driver)
+    name = f"The {gpu.name} ({gpu.arch})"
+    driver = compat.numbers(effective_driver(gpu.driver, gpu.cuda))
     if cell.gpu and cell.gpu != str(gpu.arch):
         return Finding(
             "no-gpu", "info", f"{name} is not the {cell.gpu} that the cell asks for.", _ELSEWHERE
@@ -47,25 +49,43 @@ def usable(
     if cell.gpu == "none":
         return [], Finding("no-gpu", "info", "The row says `gpu: none`, so no kernel was run.")
     if not gpus:
-        return [], Finding(
-            "no-gpu", "info", "This machine has no GPU, so no kernel was run.", _ELSEWHERE
-        )
+        message = "This machine has no GPU, so no kernel was run."
+        return [], gpu_listing().problem or Finding("no-gpu", "info", message, _ELSEWHERE)
     objections = [objection(cell, code, gpu, platform) for gpu in gpus]
     fitting = [gpu for gpu, reason in zip(gpus, objections, strict=True) if reason is None]
     if force and not fitting:  # the GPU that a row names is part of what the cell claims
         fitting = [gpu for gpu in gpus if cell.gpu in (None, str(gpu.arch))]
-    return fitting, None if fitting else objections[0]
+    if not fitting:
+        return [], objections[0]
+    if len(fitting) < cell.extension.gpus:
+        message = f"The tests need {cell.extension.gpus} GPUs, and only {len(fitting)} can be used."
+        return [], Finding("no-gpu", "info", message, _ELSEWHERE)
+    return fitting, None
 
 
 @contextmanager
-def hold(store: Store, gpus: Sequence[Gpu]) -> Iterator[Gpu | None]:
-    """The first of these to be free, also of other runs on this store."""
-    while gpus:
-        for gpu in gpus:
-            with locked(store.lock_file(f"gpu-{gpu.uuid.replace('/', '-')}"), wait=False) as free:
-                if free:
-                    yield gpu
-                    return
-        cancelled.wait(0.1)
-        check_cancelled()
-    yield None
+def hold(store: Store, gpus: Sequence[Gpu], count: int = 1) -> Iterator[tuple[Gpu, ...]]:
+    """The first `count` of these to be free, also of other runs on this store.
+
+    One job at a time gathers several, so that two cannot each hold a part and wait for the other's.
+    """
+    with ExitStack() as stack:
+        held: list[Gpu] = []
+        with locked(store.lock_file("gpus-gathering")) if gpus and count > 1 else nullcontext():
+            while gpus:
+                for gpu in gpus:
+                    if len(held) < count and gpu not in held and _take(store, gpu, stack):
+                        held.append(gpu)
+                if len(held) == count:
+                    break
+                cancelled.wait(0.1)
+                check_cancelled()
+        yield tuple(sorted(held, key=gpus.index))
+
+
+def _take(store: Store, gpu: Gpu, stack: ExitStack) -> bool:
+    with ExitStack() as attempt:
+        lock = store.lock_file(f"gpu-{gpu.uuid.replace('/', '-')}")
+        if free := attempt.enter_context(locked(lock, wait=False)):
+            stack.push(attempt.pop_all())
+    return free

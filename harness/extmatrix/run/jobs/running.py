@@ -22,12 +22,15 @@ from extmatrix.model import (
 )
 from extmatrix.model.errors import MachineError
 from extmatrix.records import bundle
+from extmatrix.run.cell import debugger, source_imports, witness
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.turns import cpu_turn
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.jobs import gpus as gpu_choice
 from extmatrix.run.jobs.recorder import Progress, Recorder
 from extmatrix.run.jobs.verdict import conclude
 from extmatrix.run.steps import load
+from extmatrix.run.steps.failures import VAGUE
 from extmatrix.run.steps.provision import provision
 from extmatrix.run.steps.state import Testing
 from extmatrix.system.files import inside
@@ -38,6 +41,13 @@ _STEPS = {
     step: import_module(f"extmatrix.run.steps.{name}")
     for name, step in STEPS.items()
     if step.job == "run"
+}
+# The causes of the warnings and notes that this job gives, and a build never does.
+_FROM_THIS_JOB = {
+    *("not-tested", "no-tests", "tests-not-run", "test-failed", "crashed", "unexpected-pass"),
+    *("no-gpu", "driver-too-old", "no-kernel-ran", "kernels-not-watched"),
+    *("launch-refused", "illegal-memory-access"),
+    *("requirement-missing", "requirement-unmet", "requirement-undeclared", "source-imported"),
 }
 _NOT_TESTED = Finding(
     "not-tested", "info", "Its tests have not run yet.", "Run `extmatrix test` on this folder."
@@ -78,15 +88,6 @@ def run(
 
 def _as_built(built: CellResult) -> CellResult:
     """The result as the build left it. A finished run's folder can be tested again elsewhere."""
-    later = (
-        "not-tested",
-        "no-gpu",
-        "no-tests",
-        "requirement-missing",
-        "no-kernel-ran",
-        "driver-too-old",
-        "unexpected-pass",
-    )
     return replace(
         built,
         status=Status.BUILT,
@@ -95,7 +96,9 @@ def _as_built(built: CellResult) -> CellResult:
             for step in built.steps
             if step.name in STEPS and STEPS[step.name].job != "run"
         ),
-        findings=tuple(f for f in built.findings if f.severity != "error" and f.cause not in later),
+        findings=tuple(
+            f for f in built.findings if f.severity != "error" and f.cause not in _FROM_THIS_JOB
+        ),
         observed={
             k: v
             for k, v in built.observed.items()
@@ -137,17 +140,33 @@ def _prepare(
     if usable and parts:  # downloads must not keep a GPU waiting
         with ExitStack() as early, store.scratch() as scratch:
             provision(replace(request, work=scratch), log, early, compiles=False)
-    gpu = stack.enter_context(gpu_choice.hold(store, usable))
-    space, report = provision(replace(request, gpu=gpu), log, stack, compiles=False)
+    held = stack.enter_context(gpu_choice.hold(store, usable, cell.extension.gpus))
+    space, report = provision(replace(request, gpus=held), log, stack, compiles=False)
     recorder.private.update(space.private)
     observed = report.observed
-    if gpu:
+    if gpu := space.request.gpu:
         observed |= {"gpu": gpu.name, "gpu_arch": str(gpu.arch), "driver": gpu.driver}
     if cell.built_with:
         observed |= {"built_with": built.observed.get("built_with", built.observed.get("torch"))}
-    if not first_error(report.findings):
-        load.install(space, folder, manifest)
-    return Testing(space, manifest, built, no_gpu), replace(report, observed=observed)
+    state, report = Testing(space, manifest, built, no_gpu), replace(report, observed=observed)
+    if first_error(report.findings):
+        return state, report
+    load.install(space, folder, manifest)
+    try:
+        if held:
+            state = replace(state, witness=witness.try_on_control(space, log, work / "bundle"))
+    except witness.GpuUnusableError as error:
+        report = replace(report, findings=(_gpu_unusable(space, str(error)), *report.findings))
+    return state, report
+
+
+def _gpu_unusable(space: Workspace, error: str) -> Finding:
+    """It is the machine's fault, unless the cell was forced onto a GPU that does not suit it."""
+    message = f"torch itself cannot use the GPU: {error.splitlines()[0]}"
+    found = first_error(space.diagnose(f"RuntimeError: {error}"))
+    if found and space.request.settings.force and found.cause not in VAGUE:
+        return Finding(found.cause, "error", message, found.fix)
+    return Finding("environment-mismatch", "error", message, found.fix if found else "")
 
 
 def _steps(job: RunJob, prepared: Testing, recorder: Recorder) -> None:
@@ -169,10 +188,12 @@ def _steps(job: RunJob, prepared: Testing, recorder: Recorder) -> None:
 
 def _run_step(step: StepKind, state: Testing, recorder: Recorder) -> bool:
     def in_turn(log: Log) -> Report:
-        request = state.space.request
+        space, request = state.space, state.space.request
+        if step.uses_gpu and not step.times and debugger.is_asked_for(request.settings.pytest_args):
+            space = debugger.attached(space, log)
         with cpu_turn(request.store, alone=step.times and request.gpu is None):
-            report: Report = _STEPS[step].run(state, log)
-        return report
+            report: Report = _STEPS[step].run(replace(state, space=space), log)
+        return source_imports.with_findings(space, state.manifest, report)
 
     return recorder.step(step.name, in_turn)
 

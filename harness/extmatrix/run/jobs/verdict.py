@@ -4,6 +4,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from extmatrix.model import Cell, CellResult, Expectation, Finding, Status, first_error
+from extmatrix.model.causes import cause_matches
 
 # Only running the tests, most of them on a GPU, could show these.
 _AT_RUN_TIME = {
@@ -15,6 +16,7 @@ _AT_RUN_TIME = {
     "ptx-too-new",
     "driver-too-old",
     "illegal-memory-access",
+    "launch-refused",
 }
 
 
@@ -28,9 +30,14 @@ def _met(result: CellResult, expectations: tuple[Expectation, ...]) -> Expectati
     errors = [finding for finding in result.findings if finding.severity == "error"]
     red = [case.name for case in result.tests if case.outcome in ("failed", "error")]
     causes = {error.cause for error in (errors if red else errors[:1])}
-    relevant = [each for each in expectations if each.cause in causes and (red or not each.tests)]
+    relevant = [
+        each
+        for each in expectations
+        if any(cause_matches(each.cause, cause) for cause in causes) and (red or not each.tests)
+    ]
+    covered = all(any(cause_matches(each.cause, cause) for each in relevant) for cause in causes)
     all_named = all(any(_names(each, test) for each in relevant) for test in red)
-    return relevant[0] if causes == {each.cause for each in relevant} and all_named else None
+    return relevant[0] if covered and all_named else None
 
 
 def conclude(result: CellResult, cell: Cell) -> CellResult:

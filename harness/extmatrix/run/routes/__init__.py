@@ -9,7 +9,7 @@ from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.routes.product import Buildable, Contents
-from extmatrix.run.routes.pytest_runner import Session
+from extmatrix.run.routes.session import Conditions, Session
 from extmatrix.system.logs import Log
 
 
@@ -29,13 +29,7 @@ class RouteModule(Protocol):
     def load(self, space: Workspace, log: Log, manifest: Manifest) -> Report: ...
 
     def run_tests(
-        self,
-        space: Workspace,
-        log: Log,
-        manifest: Manifest,
-        step: str,
-        watch: bool,
-        under: list[str],
+        self, space: Workspace, log: Log, manifest: Manifest, conditions: Conditions
     ) -> Session: ...
 
 

@@ -6,20 +6,18 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 from extmatrix.analysis import audit
-from extmatrix.analysis.symbols import demangle
 from extmatrix.model import ArchList, CaseResult
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report
-from extmatrix.run.cell.workspace import INCELL, Workspace
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.routes.product import Buildable, Contents, loadable
-from extmatrix.run.routes.pytest_runner import Session
+from extmatrix.run.routes.session import Conditions, Session
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 
 SHELL_HINT = "Build with: cmake -B build && cmake --build build"
 NEEDS_TEST_FILES = False
-WITNESS = "extmatrix-launches.so"
 _TEST_FILE = "CTestTestfile.cmake"
 _SCAFFOLDING = ("CMakeFiles", "CMakeCache.txt", "*.ninja", ".ninja_*", "cmake_install.cmake", "*.a")
 
@@ -57,7 +55,7 @@ def variables(space: Workspace) -> dict[str, str]:
 
 
 def _is_elf(path: Path) -> bool:
-    if not path.is_file() or path.name == WITNESS or path.suffix == ".o":
+    if not path.is_file() or path.suffix == ".o":
         return False
     with path.open("rb") as file:
         return file.read(4) == b"\x7fELF"
@@ -71,9 +69,6 @@ def build(space: Workspace, log: Log, source: Buildable, folder: Path, product: 
         ["cmake", "-S", folder, "-B", binaries, *options],
         ["cmake", "--build", binaries],
     ]
-    if space.cell.uses_cuda:
-        launches = space.work / "tools" / INCELL / "launches.c"
-        commands.append(["cc", "-shared", "-fPIC", launches, "-ldl", "-o", binaries / WITNESS])
     for argv in commands:
         outcome = space.run(argv, log, space.deadline("build"), variables(space))
         if not outcome.ok:
@@ -134,29 +129,16 @@ def load(space: Workspace, log: Log, manifest: Manifest) -> Report:
     return Report()
 
 
-def run_tests(
-    space: Workspace, log: Log, manifest: Manifest, step: str, watch: bool, under: list[str]
-) -> Session:
-    folder, work = space.work / "build", space.work
-    results, launches = work / "calls/ctest.xml", work / "calls/launches"
+def run_tests(space: Workspace, log: Log, manifest: Manifest, conditions: Conditions) -> Session:
+    folder, results = space.work / "build", space.work / "calls/ctest.xml"
     results.unlink(missing_ok=True)
-    launches.write_text("")
-    witness = {}
-    if space.request.gpu and not under:  # the sanitizer needs the driver's one injection slot
-        major = str(space.torch.cuda).partition(".")[0]
-        witness = {
-            "CUDA_INJECTION64_PATH": str(folder / WITNESS),
-            "EXTMATRIX_LAUNCHES": str(launches),
-        }
-        witness["EXTMATRIX_CUPTI"] = f"libcupti.so.{major}"
-    argv = [*under, "ctest", "--test-dir", str(folder), "--verbose", "--output-junit", str(results)]
-    outcome = space.run(argv, log, space.deadline(step), witness)
+    argv = [*conditions.under, "ctest", "--test-dir", str(folder), "--verbose"]
+    argv += ["--output-junit", str(results)]
+    outcome = space.run(argv, log, conditions.seconds, conditions.variables)
     if outcome.timed_out or not (results.exists() or outcome.ok):
         return Session(outcome)
     cases = [_case(case) for case in ET.parse(results).iter("testcase")] if results.exists() else []
-    own = set(launches.read_text().split()).intersection(manifest.kernels)
-    code = int(any(case.outcome == "failed" for case in cases))
-    return Session(Outcome(0), code, cases, sorted(map(demangle, own))[:20])
+    return Session(Outcome(0), int(any(case.outcome == "failed" for case in cases)), tuple(cases))
 
 
 def _case(case: ET.Element) -> CaseResult:

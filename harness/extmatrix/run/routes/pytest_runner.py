@@ -1,17 +1,21 @@
 """Running pytest in the cell, on the installed extension."""
 
-import shutil
-from dataclasses import dataclass, field
+import json
+import os
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from extmatrix.model import CaseResult
-from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
-from extmatrix.run.cell.workspace import Workspace, parse
+from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes import pytest_events
+from extmatrix.run.routes.session import Conditions, Session
 from extmatrix.system.logs import Log
-from extmatrix.system.process import Outcome
 
-USAGE_ERROR = 4
+USAGE_ERROR, NO_TESTS = 4, 5
+MOST_PROCESSES = 25
+# pytest's options whose value may look like a path of tests.
+_TAKE_A_VALUE = {"-k", "-m", "-p", "-c", "--ignore", "--ignore-glob", "--deselect", "--cov"}
 # The files that pytest takes its settings from, in its own order, with the mark that it looks for.
 _CONFIGS = {
     "pytest.toml": "",
@@ -24,28 +28,8 @@ _CONFIGS = {
 
 
 @dataclass(frozen=True)
-class Session:
-    outcome: Outcome
-    exit: int | None = None  # pytest's own; None if it never got to give one
-    cases: list[CaseResult] = field(default_factory=list)
-    kernels: list[str] = field(default_factory=list)
-    watched: set[str] = field(default_factory=set)  # the tests that ran under the profiler
-    last: str | None = None  # the last test to start
-    gpu_error: str | None = None
-
-
-@dataclass(frozen=True)
 class _Answer:
-    exit: int | None = None
-    gpu_error: str | None = None
-
-
-@dataclass(frozen=True)
-class _Event:
-    started: str | None = None
-    watched: bool = False
-    kernels: tuple[str, ...] = ()
-    case: CaseResult | None = None
+    exit: int
 
 
 def _config(space: Workspace, folder: Path, tests: tuple[str, ...]) -> Path:
@@ -60,59 +44,53 @@ def _config(space: Workspace, folder: Path, tests: tuple[str, ...]) -> Path:
     return space.work / "pytest.ini"
 
 
-def _located(space: Workspace, folder: Path, test: str) -> str:
-    """Tests that live inside the package run inside the installed one, for its relative imports."""
-    path, mark, name = test.partition("::")
-    parts = Path(path).parts
-    inner = parts[1:] if parts[:1] in (("src",), ("python",)) else parts
-    if len(inner) < 2 or inner[0] in ("test", "tests") or not (space.site / inner[0]).is_dir():
-        return test
-    package = folder.joinpath(*parts[: len(parts) - len(inner) + 1])
-    shutil.copytree(package, space.site / inner[0], dirs_exist_ok=True)
-    return f"{space.site.joinpath(*inner)}{mark}{name}"
+def _names_tests(args: tuple[str, ...], folder: Path) -> bool:
+    return any(
+        arg and before not in _TAKE_A_VALUE and os.path.exists(folder / arg.partition("::")[0])  # noqa: PTH110 - takes any text
+        for before, arg in zip(("", *args), args, strict=False)
+    )
 
 
-def run(
-    space: Workspace, log: Log, manifest: Manifest, step: str, watch: bool, under: list[str]
-) -> Session:
-    folder = space.work / "bundle" / bundle.CHECKS
-    tests = [_located(space, folder, test) for test in manifest.checks.tests]
-    root = space.site if all(test.startswith("/") for test in tests) else folder
-    args = ["-c", str(_config(space, folder, manifest.checks.tests)), f"--rootdir={root}"]
+def _arguments(space: Workspace, folder: Path, manifest: Manifest) -> list[str]:
+    args = ["-c", str(_config(space, folder, manifest.checks.tests)), f"--rootdir={folder}"]
     # Uncaptured, a test's output goes to the capped log rather than to disk and memory.
-    args += [f"--confcutdir={root}", "--capture=no", "-v", "--tb=short", "--color=no"]
-    args += ["-p", "no:cacheprovider", "--continue-on-collection-errors"]
-    args += [*space.cell.extension.pytest_args, *tests]
-    events = space.work / "calls/events.jsonl"
-    request = {"folder": folder, "events": events, "gpu": space.request.gpu is not None}
-    request["kernels"] = manifest.kernels if watch else ()
-    for overrides in ([], ["-o", "addopts=", "-o", "required_plugins="]):
+    args += [f"--confcutdir={folder}", "--capture=no", "-v", "--tb=short", "--color=no"]
+    args += ["-o", f"cache_dir={space.work}/pytest-cache", "--continue-on-collection-errors"]
+    args += [f"--ignore={path}" for path in manifest.checks.ignored]
+    given = space.request.settings.pytest_args
+    tests = () if _names_tests(given, folder) else manifest.checks.tests
+    return [*args, *space.cell.extension.pytest_args, *tests, *given]
+
+
+def run(space: Workspace, log: Log, manifest: Manifest, conditions: Conditions) -> Session:
+    """After a test that kills its process or leaves CUDA broken, a new process runs the rest."""
+    folder = space.work / "bundle" / manifest.checks_folder
+    events, settings = space.work / "calls/events.jsonl", space.work / "calls/session.json"
+    deadline = time.monotonic() + conditions.seconds
+
+    def process(args: list[str], earlier: Session | None) -> tuple[Session, bool]:
+        done = [*(case.name for case in earlier.cases), *earlier.died] if earlier else []
         events.write_text("")
-        request["args"] = [*overrides, *args]
-        outcome, given = space.call(
-            "testing", request, _Answer, log, space.deadline(step), under=under
+        session = {"events": str(events), "kernels": manifest.kernels, "done": done}
+        settings.write_text(json.dumps(session))
+        request = {"folder": folder, "session": settings, "args": args}
+        left = deadline - time.monotonic()
+        outcome, answer = space.call(
+            "testing", request, _Answer, log, left, conditions.variables, conditions.under
         )
-        answer = given or _Answer()
-        if overrides or answer.exit != USAGE_ERROR or "conftest" in log.text():
+        return pytest_events.read(
+            events.read_text(), outcome, answer.exit if answer else None, earlier
+        )
+
+    args = _arguments(space, folder, manifest)
+    session, go_on = process(args, None)
+    if session.exit == USAGE_ERROR and "conftest" not in log.text():
+        log.restart("pytest refused its options: trying again without the project's `addopts`.")
+        args = ["-o", "addopts=", "-o", "required_plugins=", *args]
+        session, go_on = process(args, None)
+    for _ in range(MOST_PROCESSES - 1):
+        if not go_on:
             break
-        log.restart(
-            "The project's pytest options need a plugin that is not here: leaving them out."
-        )
-    return _session(outcome, answer.exit, answer.gpu_error, events)
-
-
-def _session(outcome: Outcome, code: int | None, gpu_error: str | None, events: Path) -> Session:
-    cases: dict[str, CaseResult] = {}
-    kernels: list[str] = []
-    watched, last = set(), None
-    for line in events.read_text().split("\n")[:-1]:
-        event = parse(_Event, line)
-        kernels += event.kernels
-        last = event.started or last
-        if event.started and event.watched:
-            watched.add(event.started)
-        if case := event.case:
-            earlier = cases.get(case.name)
-            if not earlier or earlier.outcome not in ("failed", "error"):  # a failure stays
-                cases[case.name] = case
-    return Session(outcome, code, list(cases.values()), kernels, watched, last, gpu_error)
+        log.say(f"\nRunning the other {len(session.not_run)} tests in a new process.")
+        session, go_on = process(args, session)
+    return replace(session, gave_up=go_on)

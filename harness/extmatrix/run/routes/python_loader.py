@@ -6,6 +6,7 @@ from pathlib import Path
 from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report, failure
 from extmatrix.run.cell.workspace import Workspace
+from extmatrix.run.routes import python_requirements
 from extmatrix.system.logs import Log
 from extmatrix.system.process import Outcome
 
@@ -14,18 +15,23 @@ from extmatrix.system.process import Outcome
 class Loaded:
     torch: bool  # whether torch itself could be imported
     code: int = 0  # the first exit status that was not 0
+    needed: tuple[str, ...] = ()  # undeclared modules without which it cannot be imported
 
 
 def load(space: Workspace, log: Log, manifest: Manifest, base: Path) -> Report:
+    declared = python_requirements.read(space, log, manifest)
     request = {
         "binaries": [(each.path, base / each.path, each.module) for each in manifest.binaries],
         "imports": manifest.imports,
+        "undeclared": sorted(declared.undeclared),
+        "record": space.work / "calls/refused",
     }
     outcome, answer = space.call("load", request, Loaded, log, space.deadline("load"))
     if answer and not answer.torch:
         message = f"torch itself cannot be imported: {log.text().strip().splitlines()[-1]}"
         return failure("environment-mismatch", message, "Run `extmatrix doctor`.")
     if answer and not answer.code:
-        return Report()
+        return Report(declared.warnings(answer.needed))
     outcome = Outcome(answer.code) if answer else outcome
-    return Report(space.explain(outcome, log, "load", "Loading the extension"))
+    findings = space.explain(outcome, log, "load", "Loading the extension")
+    return Report((*findings, *declared.warnings(())))

@@ -4,7 +4,8 @@ import re
 
 from extmatrix.model import Finding
 from extmatrix.run.cell.report import Report, abrupt_end, failure
-from extmatrix.run.routes import route
+from extmatrix.run.routes.session import Conditions
+from extmatrix.run.steps import test
 from extmatrix.run.steps.state import Testing
 from extmatrix.system.logs import Log
 
@@ -20,7 +21,7 @@ def why_skipped(state: Testing) -> str | None:
 
 
 def run(state: Testing, log: Log) -> Report:
-    space, manifest = state.space, state.manifest
+    space = state.space
     if not space.tools.sanitizer:
         fix = "Install it beside nvcc, or set `sanitize: false`."
         return failure("environment-mismatch", "This machine has no compute-sanitizer.", fix)
@@ -29,7 +30,8 @@ def run(state: Testing, log: Log) -> Report:
     under += ["--report-api-errors=no", "--print-limit=20", "--padding=256"]
     # With torch's allocator, a stray write lands in a cached block and goes unseen.
     under = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *under]
-    session = route(manifest.route).run_tests(space, log, manifest, "sanitize", False, under)
+    # There is no witness: the sanitizer needs the driver's one place for such a library.
+    session = test.run_session(state, log, Conditions(space.deadline("sanitize"), under=under))
     text = log.text()
     if fault := _FAULT.search(text):
         where = " ".join(line.strip("= ") for line in fault[2].splitlines()[1:2])

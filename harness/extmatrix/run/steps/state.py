@@ -6,6 +6,7 @@ from pathlib import Path
 from extmatrix.environments.backends import Settings
 from extmatrix.model import Cell, CellResult, Checks, Finding, Parts
 from extmatrix.records.bundle import Consumer, Manifest
+from extmatrix.run.cell.witness import Witness
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.routes.product import Buildable
 
@@ -38,21 +39,25 @@ class Testing:
     manifest: Manifest
     result: CellResult  # so far
     no_gpu: Finding | None  # why a CUDA cell has none
+    witness: Witness = field(default_factory=Witness)
 
     def why_not_passed(self) -> Finding | None:
         """Why a cell whose tests did not fail is only `built`."""
-        untested = ("no-tests", "no-gpu", "requirement-missing")
-        if found := self.no_gpu or next(
-            (f for f in self.result.findings if f.cause in untested), None
-        ):
+        if found := self.no_gpu or next(filter(_leaves_untested, self.result.findings), None):
             return found
         cell = self.space.cell
-        if (
-            cell.uses_cuda
-            and cell.extension.kernels
-            and not self.result.observed.get("kernels_seen")
-        ):
-            message = "The tests passed, but none was seen to run the extension's own kernels."
-            fix = "Test with CUDA tensors, check each launch for errors, and look for a fallback."
-            return Finding("no-kernel-ran", "warning", message, fix)
-        return None
+        if not (cell.uses_cuda and cell.extension.kernels):
+            return None
+        if self.result.observed.get("kernels_seen"):
+            return None
+        if blind := [each for each in self.result.findings if each.cause == "kernels-not-watched"]:
+            return blind[0]
+        message = "The tests passed, but none was seen to run the extension's own kernels."
+        fix = "Test with CUDA tensors, check each launch for errors, and look for a fallback."
+        return Finding("no-kernel-ran", "warning", message, fix)
+
+
+def _leaves_untested(finding: Finding) -> bool:
+    if finding.cause == "tests-not-run":
+        return finding.severity != "info"  # tests that skip themselves are the project's choice
+    return finding.cause in ("no-tests", "no-gpu", "requirement-missing")

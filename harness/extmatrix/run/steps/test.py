@@ -1,150 +1,136 @@
-"""Running the tests, and deciding what each failure means."""
+"""Running the tests under the witness, and judging the session as a whole."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
-from extmatrix.model import CaseResult, Finding, first_error
-from extmatrix.records.bundle import Manifest
+from extmatrix.analysis.symbols import demangle
+from extmatrix.model import Finding, first_error
+from extmatrix.run.cell import witness
 from extmatrix.run.cell.report import Report, abrupt_end, failure
-from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.routes import route
-from extmatrix.run.routes.pytest_runner import Session
-from extmatrix.run.steps import load
+from extmatrix.run.routes import command_runner, python_requirements, route
+from extmatrix.run.routes.pytest_runner import MOST_PROCESSES, NO_TESTS, USAGE_ERROR
+from extmatrix.run.routes.session import Conditions, Session
+from extmatrix.run.steps import failures, lacks
 from extmatrix.run.steps.state import Testing
 from extmatrix.system.logs import Log
 
-_NO_TESTS_COLLECTED = 5
-_VAGUE = ("unrecognised", "source-error", "test-failed")
-_ASSERTS_GPU = re.compile(r"assert (torch\.)?cuda\.(is_available\(\)|device_count\(\))")
-_DIAGNOSED = 200  # distinct failures; more say nothing new
+_KERNELS_SHOWN = 20
 
 
 def why_skipped(state: Testing) -> str | None:
     return state.result.steps[-1].note or None  # it could not even be loaded
 
 
+def run_session(state: Testing, log: Log, conditions: Conditions) -> Session:
+    own_command = state.space.cell.extension.test_command
+    runner = command_runner.run if own_command else route(state.manifest.route).run_tests
+    return runner(state.space, log, state.manifest, conditions)
+
+
 def run(state: Testing, log: Log) -> Report:
     space, manifest = state.space, state.manifest
-    run_session = route(manifest.route).run_tests
-    if not manifest.checks.tests and route(manifest.route).NEEDS_TEST_FILES:
+    has_tests = manifest.checks.tests or space.cell.extension.test_command
+    if not has_tests and route(manifest.route).NEEDS_TEST_FILES:
         reason = "The extension has no tests."
-        fix = "Add a tests/ folder to the source, or name pytest files under `test`."
+        fix = "Add a tests/ folder to the source, or name its tests under `test` or `test_command`."
         return Report((Finding("no-tests", "warning", reason, fix),), skipped=reason)
-    session = run_session(space, log, manifest, "test", space.request.gpu is not None, [])
-    if session.gpu_error:
-        message = f"torch itself cannot use the GPU: {session.gpu_error.splitlines()[0]}"
-        found = first_error(space.diagnose(f"RuntimeError: {session.gpu_error}"))
-        forced = found and space.request.settings.force and found.cause not in _VAGUE
-        cause = found.cause if found and forced else "environment-mismatch"
-        return failure(cause, message, found.fix if found else "")
-    red = {case.name for case in session.cases if case.outcome in ("failed", "error")}
-    crashed = session.exit is None and not session.outcome.timed_out
-    if red & session.watched or (crashed and session.last in session.watched):
-        log.restart("A test failed under the profiler. Running again without it, to be fair.")
-        session = replace(
-            run_session(space, log, manifest, "test", False, []), kernels=session.kernels
-        )
-    return _judge(space, log, manifest, session)
+    watched = witness.variables(space, state.witness)
+    session = run_session(state, log, Conditions(space.deadline("test"), watched))
+    seen = witness.sightings(space, log, manifest.kernels) if watched else witness.Sightings()
+    if seen.problem and not session.problems:  # outside pytest, or after its last test
+        name = session.cases[0].name if len(session.cases) == 1 else "the test run"
+        session = replace(session, problems={name: seen.problem})
+    report = _judge(state, log, session)
+    if not space.request.gpu:
+        return report
+    if blind := state.witness.blind or seen.blind:
+        report = replace(report, findings=(*report.findings, _not_watched(blind)))
+    return replace(report, observed=_kernels(manifest.kernels, session, seen, bool(blind)))
 
 
-def _judge(space: Workspace, log: Log, manifest: Manifest, session: Session) -> Report:
-    cases, lacking = _without_helpers(manifest, session.cases)
-    cases, causes = _with_causes(space, cases)
-    observed = {"kernels_seen": session.kernels} if space.request.gpu else {}
-    red = [case for case in cases if case.outcome in ("failed", "error")]
-    findings: tuple[Finding, ...] = ()
-    if session.exit is None or not session.outcome.ok:
-        running = session.last if session.exit is None else None
-        what = f"The test {running}" if running else "The test run"
-        findings = (abrupt_end(session.outcome, what, space.deadline("test")),)
-        if running:
-            cases = [case for case in cases if case.name != running]
-            cases.append(CaseResult(running, "error", message=findings[0].message))
-    elif red:
-        findings = _failures(red, causes, len(cases), log.text())
-    elif session.exit not in (0, 1, _NO_TESTS_COLLECTED) or (
-        session.exit == 1 and not (causes or lacking)
-    ):
-        findings = space.explain(replace(session.outcome, returncode=1), log, "test", "pytest")
-        if findings[0].cause == "no-gpu" and not space.request.gpu:  # in a conftest.py
-            reason = "The tests cannot start without a GPU."
-            return Report((Finding("no-tests", "info", reason),), skipped=reason)
-        if helper := _missing_helper(manifest, log.text()):
-            return Report((_lacking([helper]),), skipped=f"The tests need {helper}.")
-    elif lacking:
-        findings = (_lacking(lacking),)
-    elif not any(case.outcome == "passed" for case in cases):
-        reason = f"None of the {len(cases)} tests ran." if cases else "No test was found."
-        why = cases[0].message if cases else None
-        fix = (
-            "" if cases else "pytest finds only test_*.py and *_test.py: name others under `test`."
-        )
-        findings = (Finding("no-tests", "warning", reason, fix, why),)
+def _not_watched(why: str) -> Finding:
+    message = f"extmatrix could not see which kernels ran: {why.rstrip('.')}."
+    fix = "The machine is at fault, not the extension. Stop any other profiler, and see `doctor`."
+    return Finding("kernels-not-watched", "warning", message, fix)
+
+
+def _kernels(
+    own: tuple[str, ...], session: Session, seen: witness.Sightings, blind: bool
+) -> dict[str, list[str]]:
+    ran = seen.ran.intersection(own)
+    proven = sorted(
+        {demangle(name) for name in (ran if session.kernels is None else session.kernels)}
+    )
+    observed = {"kernels_seen": [name[:200] for name in proven[:_KERNELS_SHOWN]]}
+    if not blind:
+        # A static kernel in a header has a copy in each file. They read the same, and count once.
+        names = {demangle(name) for name in ran}
+        observed["kernels_ran"] = sorted(names)
+        observed["kernels_never_ran"] = sorted({demangle(name) for name in own} - names)
+    return observed
+
+
+def _judge(state: Testing, log: Log, session: Session) -> Report:
+    space, manifest = state.space, state.manifest
+    judged = failures.judge(space, manifest, session, log.text())
+    errors = judged.errors
+    if (session.exit is None or not session.outcome.ok) and not session.died:
+        errors = (*errors, abrupt_end(session.outcome, "The test run", space.deadline("test")))
+    reported = any(case.outcome in ("failed", "error") for case in session.cases)
+    if not errors and session.exit not in (0, NO_TESTS) and not (session.exit == 1 and reported):
+        return _pytest_failed(state, log, session)
+    if errors:
+        errors = python_requirements.assign_blame(space, log, manifest, errors)
+    findings = (*errors, *judged.warnings, *_not_run(session, bool(errors)))
+    explained = errors or session.not_run or any(f.severity != "info" for f in judged.warnings)
+    if not (explained or any(case.outcome == "passed" for case in judged.cases)):
+        findings = (_none_ran(state, session, judged), *findings)
+    return Report(findings, tests=judged.cases)
+
+
+def _pytest_failed(state: Testing, log: Log, session: Session) -> Report:
+    """pytest itself gave up, with no test to blame."""
+    space, text = state.space, log.text()
+    if helper := lacks.missing_helper(failures.installed(space, state.manifest), text):
+        return Report((lacks.packages_finding([helper]),), skipped=f"The tests need {helper}.")
+    refused = re.search(
+        r"(?m)error: (unrecognized arguments.*|argument .*)|^ERROR: (?!usage)(.*)", text
+    )
+    if refused and session.exit == USAGE_ERROR and space.request.settings.pytest_args:
+        message = f"pytest refused its arguments: {refused[1] or refused[2]}"
+        return failure("no-tests", message, "Correct what follows `--`.")
+    findings = space.explain(replace(session.outcome, returncode=1), log, "test", "pytest")
+    if findings[0].cause == "no-gpu" and not space.request.gpu:  # in a conftest.py
+        reason = "The tests cannot start without a GPU."
+        return Report((Finding("no-tests", "info", reason),), skipped=reason)
     if first_error(findings):
-        findings = load.own_fault(space, log, manifest, findings)
-    return Report(findings, observed=observed, tests=tuple(cases))
+        findings = python_requirements.assign_blame(space, log, state.manifest, findings)
+    return Report(findings, tests=session.cases)
 
 
-def _missing_helper(manifest: Manifest, traceback: str) -> str | None:
-    """A package that the tests themselves import, and that is no part of the extension."""
-    match = re.search(r"(?m)^E +ModuleNotFoundError: No module named '(\w+)'$", traceback)
-    frames = re.findall(r"(?m)^(\S+):\d+: in ", traceback)
-    own = {*manifest.checks.withheld, *(name.partition(".")[0] for name in manifest.imports)}
-    in_extension = any("/site/" in frame and "test" not in frame for frame in frames[-1:])
-    return match[1] if match and match[1] not in own and not in_extension else None
+def _not_run(session: Session, failed: bool) -> Iterator[Finding]:
+    if not session.not_run:
+        return
+    message = f"{len(session.not_run)} collected tests never ran, first {session.not_run[0]}"
+    if session.gave_up:
+        message += f": the tests before them had ended {MOST_PROCESSES} processes."
+        yield Finding("tests-not-run", "error" if failed else "warning", message)
+    elif failed:
+        yield Finding("tests-not-run", "warning", f"{message}.")
+    else:
+        message += ": pytest ended early, with status 0."
+        fix = "Look for pytest.exit(), for a hook that stops the session, and at `addopts`."
+        yield Finding("tests-not-run", "warning", message, fix, session.interrupted or None)
 
 
-def _without_helpers(
-    manifest: Manifest, cases: list[CaseResult]
-) -> tuple[list[CaseResult], list[str]]:
-    """Tests that lack such a package could not run. That is the matrix's doing, not the code's."""
-    judged, lacking = [], set()
-    for case in cases:
-        if helper := _missing_helper(manifest, case.detail):
-            lacking.add(helper)
-            case = CaseResult(case.name, "skipped", case.seconds, f"It needs {helper}.")
-        judged.append(case)
-    return judged, sorted(lacking)
-
-
-def _lacking(names: list[str]) -> Finding:
-    message = f"Tests could not run, because they import {', '.join(names)}, which the cell lacks."
-    return Finding("requirement-missing", "warning", message, "List it under `requires`.")
-
-
-def _with_causes(
-    space: Workspace, cases: list[CaseResult]
-) -> tuple[list[CaseResult], dict[str, Finding | None]]:
-    """The cases, those that only lacked a GPU as skips, and each failure's cause by test."""
-    by_message: dict[str, Finding | None] = {}
-    judged, causes = [], {}
-    for case in cases:
-        if case.outcome in ("failed", "error"):
-            if case.message not in by_message and len(by_message) < _DIAGNOSED:
-                text = f"{case.detail}\n{case.message}"
-                by_message[case.message] = first_error(space.diagnose(text))
-            cause = causes[case.name] = by_message.get(case.message)
-            wanted_gpu = (cause and cause.cause == "no-gpu") or _ASSERTS_GPU.search(case.detail)
-            if wanted_gpu and not space.request.gpu:
-                case = CaseResult(case.name, "skipped", case.seconds, "It needs a GPU.")
-        judged.append(case)
-    return judged, causes
-
-
-def _failures(
-    red: list[CaseResult], causes: dict[str, Finding | None], total: int, log: str
-) -> tuple[Finding, ...]:
-    """One finding for each cause, in the order of the tests."""
-    by_cause: dict[str, Finding] = {}
-    for case in red:
-        headline = case.message.partition("\n")[0]
-        at = log.find(headline) if headline else -1
-        line = log.count("\n", 0, at) + 1 if at >= 0 else None
-        found = causes[case.name]
-        if found and found.cause not in _VAGUE:
-            finding = replace(found, message=f"{found.message} In {case.name}.", line=line)
-        else:
-            message = f"{len(red)} of {total} tests failed, first {case.name}."
-            finding = Finding("test-failed", "error", message, "", headline[:500], line)
-        by_cause.setdefault(finding.cause, finding)
-    return tuple(by_cause.values())
+def _none_ran(state: Testing, session: Session, judged: failures.Judged) -> Finding:
+    if judged.cases:
+        message = f"None of the {len(judged.cases)} tests ran."
+        return Finding("no-tests", "warning", message, "", judged.cases[0].message)
+    if session.interrupted:
+        return Finding("no-tests", "warning", "pytest ended early.", "", session.interrupted)
+    if state.space.request.settings.pytest_args:
+        return Finding("no-tests", "warning", "No test matches what follows `--`.")
+    fix = "pytest finds only test_*.py and *_test.py: name other files under `test`."
+    return Finding("no-tests", "warning", "No test was found.", fix)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from extmatrix.model import Timing
-from extmatrix.records import bundle
+from extmatrix.run.cell import witness
 from extmatrix.run.cell.report import Report
 from extmatrix.run.steps.state import Testing
 from extmatrix.system.logs import Log
@@ -37,15 +37,17 @@ def why_skipped(state: Testing) -> str | None:
 
 def run(state: Testing, log: Log) -> Report:
     space, bench, gpu = state.space, state.manifest.checks.bench, state.space.request.gpu
-    file = space.work / "bundle" / bundle.CHECKS / str(bench)
+    file = space.work / "bundle" / state.manifest.checks_folder / str(bench)
     # One thread, unless the matrix says otherwise: it is steadier, and the same on every machine.
     threads = {"OMP_NUM_THREADS": space.cell.extension.env.get("OMP_NUM_THREADS", "1")}
     modes: dict[str, str] = {}
     samples: dict[str, list[tuple[float, ...]]] = {}
     for choose_modes in [True] * bool(gpu) + [False] * PROCESSES:
         request = {"file": file, "modes": modes, "choose_modes": choose_modes}
+        # The processes that are timed are never watched.
+        watched = witness.variables(space, state.witness) if choose_modes else {}
         outcome, answer = space.call(
-            "bench", request, _Answer, log, space.deadline("time"), threads
+            "bench", request, _Answer, log, space.deadline("time"), threads | watched
         )
         if answer is None:
             first, *rest = space.explain(outcome, log, "time", "The benchmark")

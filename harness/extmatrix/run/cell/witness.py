@@ -1,0 +1,118 @@
+"""The witness, a small library through which the driver reports each process's kernel launches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from extmatrix.model.errors import MachineError
+from extmatrix.run.cell.workspace import INCELL, Workspace
+from extmatrix.system.files import sha256_file
+from extmatrix.system.logs import Log
+
+_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Problem:
+    error: str  # in CUDA's words
+    kernel: str  # of a refused launch, mangled; empty if it is not known
+    is_fault: bool  # a kernel died as it ran; otherwise its launch was refused
+    fails: bool  # false if the program read the error, and so may have expected it
+
+
+@dataclass(frozen=True)
+class Sightings:
+    ran: frozenset[str] = frozenset()
+    problem: Problem | None = None  # the worst
+    blind: str = ""  # why some process could not be watched
+
+
+@dataclass(frozen=True)
+class Witness:
+    library: Path | None = None  # None without a GPU, and when it is blind
+    cupti: str = ""
+    blind: str = ""  # why it failed its control
+
+
+@dataclass(frozen=True)
+class _Control:
+    cupti: str | None
+    gpu_error: str | None
+
+
+class GpuUnusableError(Exception):
+    """torch's own kernel fails, with or without the witness."""
+
+
+def compile_into(space: Workspace, log: Log, folder: Path) -> Path | None:
+    """A bundle carries one, because the machine with the GPU may have no compiler."""
+    source = space.work / "tools" / INCELL / "launches.c"
+    library = folder / f"witness-{sha256_file(source)[:12]}.so"
+    if not library.exists() and space.facts.compiler and space.tools.cc:
+        argv = [space.tools.cc, "-O2", "-shared", "-fPIC", "-s", source, "-ldl", "-o", library]
+        space.run([str(part) for part in argv], log, _SECONDS)
+    return library if library.exists() else None
+
+
+def try_on_control(space: Workspace, log: Log, bundle: Path) -> Witness:
+    """Run one of torch's kernels. A witness that misses it must not be believed about others."""
+    library = compile_into(space, log, bundle)
+    control = _run_control(space, log, library)
+    if control.gpu_error is not None:
+        if error := _run_control(space, log, None).gpu_error if library else control.gpu_error:
+            raise GpuUnusableError(error)
+        return Witness(blind=f"CUDA fails with CUPTI attached: {control.gpu_error.splitlines()[0]}")
+    if not library:
+        return Witness(blind="there is no working C compiler here to build the witness")
+    if not control.cupti:
+        return Witness(blind="CUPTI's library is neither with torch nor in the toolkit")
+    seen = sightings(space, log, ())
+    if not seen.ran:
+        return Witness(blind=seen.blind or "CUPTI did not report one of torch's own kernels")
+    return Witness(library, control.cupti)
+
+
+def _run_control(space: Workspace, log: Log, library: Path | None) -> _Control:
+    toolkit = [f"{space.tools.cuda_home}/{name}" for name in ("extras/CUPTI/lib64", "lib64")]
+    request = {
+        "library": library,
+        "record": _new_record(space),
+        "folders": [*space.torch.library_dirs, *toolkit],
+        "gpus": len(space.request.gpus),
+    }
+    outcome, answer = space.call("control", request, _Control, log, _SECONDS)
+    if answer:
+        return answer
+    ending = "hung" if outcome.timed_out else f"ended with status {outcome.returncode}"
+    return _Control(None, f"The process {ending}: {log.text().strip().rpartition(chr(10))[2]}")
+
+
+def _new_record(space: Workspace) -> Path:
+    return space.empty_folder("launches") / "shared"
+
+
+def variables(space: Workspace, witness: Witness) -> dict[str, str]:
+    """Start a new record. Every process that has these variables is watched."""
+    if not witness.library:
+        return {}
+    known, library = space.variables(), witness.library
+    found = {
+        "CUDA_INJECTION64_PATH": str(library),
+        "EXTMATRIX_CUPTI": witness.cupti,
+        "EXTMATRIX_LAUNCHES": str(_new_record(space)),
+        "TEARDOWN_CUPTI": "0",  # or torch's profiler may shut CUPTI down as it stops
+    }
+    preload = str(library)  # lets a test's own profiler share CUPTI
+    if " " in preload:  # the loader splits LD_PRELOAD at spaces
+        folders = [known.get("LD_LIBRARY_PATH"), str(library.parent)]
+        found["LD_LIBRARY_PATH"], preload = ":".join(filter(None, folders)), library.name
+    return found | {"LD_PRELOAD": f"{known.get('LD_PRELOAD', '')} {preload}".strip()}
+
+
+def sightings(space: Workspace, log: Log, kernels: Sequence[str]) -> Sightings:
+    """All that was recorded since the record was started. `kernels` are the extension's own."""
+    request = {"folder": space.work / "launches", "kernels": kernels}
+    _, seen = space.call("witness", request, Sightings, log, _SECONDS)
+    if seen is None:
+        raise MachineError("The record of kernel launches cannot be read.", "", "internal-error")
+    return seen
