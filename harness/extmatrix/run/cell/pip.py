@@ -48,4 +48,4 @@ def unlocked(space: Workspace) -> tuple[Finding, ...]:
     if not found:
         return ()
     message = f"The build ran pip to install {', '.join(found)}. The lock and the tests lack that."
-    return (Finding("requirement-missing", "info", message, "List it under `requires`."),)
+    return (Finding("environment-mismatch", "warning", message, "List it under `requires`."),)
