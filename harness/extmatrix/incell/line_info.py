@@ -21,23 +21,14 @@ def is_wanted(nvcc_args: list[str]) -> bool:
     return not _FLAGS.isdisjoint([*nvcc_args, *added.split()])
 
 
+def alias(file: str, aliases: dict[str, str]) -> str:
+    """`aliases` has an absent folder for each real one, the innermost first."""
+    path = file if file.startswith("/") else os.path.normpath(Path.cwd() / file)
+    folder = next((each for each in aliases if path.startswith(f"{each}/")), None)
+    return aliases[folder] + path[len(folder) :] if folder else file
+
+
 def hide(preprocessed: Path, aliases: dict[str, str]) -> None:
-    """`aliases` has an absent folder for each real one."""
-    folders, cwd = sorted(aliases, key=len, reverse=True), Path.cwd()
-
-    def renamed(marker: re.Match[str]) -> str:
-        path = marker[2] if marker[2].startswith("/") else f"{cwd}/{marker[2]}"
-        folder = next((each for each in folders if path.startswith(f"{each}/")), None)
-        return marker[1] + aliases[folder] + path[len(folder) :] if folder else marker[0]
-
     text = os.fsdecode(preprocessed.read_bytes())
-    preprocessed.write_bytes(os.fsencode(_MARKER.sub(renamed, text)))
-
-
-def restore(dependencies: Path, aliases: dict[str, str], work: str) -> None:
-    """nvcc lists a file's headers from the same markers, and ccache must be able to read them."""
-    text = dependencies.read_bytes()
-    for folder, alias in aliases.items():
-        real = os.path.relpath(folder) if folder == work else folder
-        text = text.replace(os.fsencode(f"{alias}/"), os.fsencode(f"{real}/"))
-    dependencies.write_bytes(text)
+    hidden = _MARKER.sub(lambda marker: marker[1] + alias(marker[2], aliases), text)
+    preprocessed.write_bytes(os.fsencode(hidden))

@@ -1,6 +1,7 @@
 """One pool of compile slots for every cell and run on a store. Costly compiles go first.
 
-All of it is file locks, so a killed process holds nothing.
+All of it is file locks, so a killed process holds nothing. A slot's file says how much memory its
+holder may take.
 """
 
 from __future__ import annotations
@@ -10,10 +11,16 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 GATE = "gate"  # whoever waits for a quiet machine holds this, so that no new work starts
 QUIET = "quiet"  # shared by compiles and tests; a CPU benchmark holds it alone
-HEAD_START = 5  # seconds in the queue for each unit of cost, so that a cheap compile never starves
+
+
+class Pool(NamedTuple):
+    folder: Path
+    count: int
+    memory: int
 
 
 def hold(path: Path, mode: int = fcntl.LOCK_EX) -> int | None:
@@ -27,33 +34,70 @@ def hold(path: Path, mode: int = fcntl.LOCK_EX) -> int | None:
     return descriptor
 
 
-def _first_in_line(ticket: Path) -> bool:
-    for other in ticket.parent.glob("[0-9]*"):
-        if other.name < ticket.name:
-            abandoned = hold(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
+def release(*descriptors: int | None) -> None:
+    for descriptor in descriptors:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _anyone_waits(pool: Pool, before: str = "~") -> bool:
+    for ticket in pool.folder.glob("queue/[0-9]*"):
+        if ticket.name < before:
+            abandoned = hold(ticket, fcntl.LOCK_SH | fcntl.LOCK_NB)
             if abandoned is None:
-                return False
-            other.unlink(missing_ok=True)
+                return True
+            ticket.unlink(missing_ok=True)
             os.close(abandoned)
-    return True
+    return False
 
 
-def take(pool: Path, count: int, cost: int, alone: bool) -> None:
-    """Wait for a slot, and keep it until this process ends."""
-    queue = pool / "queue"
+def _claim(pool: Pool, most: int, memory: int) -> list[int]:
+    """Up to `most` idle slots, as far as the pool has `memory` left for each."""
+    counting = hold(pool.folder / "counting")
+    ours = [pool.folder / f"slot-{number}" for number in range(pool.count)]
+    idle, claimed = [], 0
+    for slot in {*ours, *pool.folder.glob("slot-*")}:  # another run may have more
+        descriptor = hold(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if descriptor is None:
+            claimed += int(slot.read_text() or 0)
+        elif slot in ours:
+            idle.append(descriptor)
+        else:
+            os.close(descriptor)
+    # A compile that is larger than the pool still runs, alone.
+    room = max((pool.memory - claimed) // memory, 0 if claimed else 1)
+    taken = idle[: min(most, room)]
+    for descriptor in taken:
+        os.write(descriptor, b"%20d" % memory)
+    release(*idle[len(taken) :], counting)
+    return taken
+
+
+def take(pool: Pool, memory: int, head_start: float = 0) -> int:
+    """Wait for a slot. The head start is in seconds, so that a cheap compile never starves."""
+    queue = pool.folder / "queue"
     queue.mkdir(parents=True, exist_ok=True)
-    name = f"{time.time() - cost * HEAD_START:.6f}-{os.urandom(4).hex()}"
-    hold(queue / f".{name}")
+    name = f"{time.time() - head_start:.6f}-{os.urandom(4).hex()}"
+    waiting = hold(queue / f".{name}")
     ticket = (queue / f".{name}").rename(queue / name)  # never seen before it is locked
-    slots = [pool / f"slot-{number}" for number in range(count)]
-    while not (
-        _first_in_line(ticket)
-        and any(hold(slot, fcntl.LOCK_EX | fcntl.LOCK_NB) is not None for slot in slots)
-    ):
+    while _anyone_waits(pool, before=name) or not (taken := _claim(pool, 1, memory)):
         time.sleep(0.1)
     with suppress(FileNotFoundError):
         ticket.unlink()
-    gate = hold(pool / GATE, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-    hold(pool / QUIET, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-    if gate is not None:
-        os.close(gate)
+    release(waiting)
+    return taken[0]
+
+
+def take_idle(pool: Pool, most: int, memory: int) -> list[int]:
+    """More slots for a process that has one, if nobody else wants them."""
+    return [] if most < 1 or _anyone_waits(pool) else _claim(pool, most, memory)
+
+
+def share_machine(folder: Path, alone: bool = False) -> int | None:
+    """Wait until no CPU benchmark runs or, if `alone`, until nothing does."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+    gate = hold(folder / GATE, mode)
+    quiet = hold(folder / QUIET, mode)
+    release(gate)
+    return quiet

@@ -110,7 +110,7 @@ extern "C" void tiny_fill(float *, int) {}
     built = cells.run(tmp_path, "--verify-reproducible", command="build", expect=0)
     with zipfile.ZipFile(tmp_path / "out" / built.cells[0]["wheel"]) as wheel:
         binary = wheel.read(next(name for name in wheel.namelist() if name.endswith(".so")))
-    assert b"/nonexistent/runtime/lib/python3.12/site-packages/torch/include" in binary
+    assert b"/nonexistent/packages/torch/include" in binary
     assert str(cells.Store.default().root).encode() not in binary
     cells.run(tmp_path, command="build", expect=0)
     assert compiles(cells.run(tmp_path, command="build", expect=0)) == 0

@@ -7,12 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from extmatrix import compat
+from extmatrix.run.cell import shared_cache
 from extmatrix.run.cell.workspace import INCELL, Workspace, parse
 from extmatrix.system import machine
 from extmatrix.system.files import sha256_file, sha256_json
 
-_HEADERS = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tpp", ".ipp", ""}
 _TOOLKIT_FOLDERS = ("include", "lib64", "lib", "nvvm", "targets", "extras", "version.json")
+_LAUNCHER_FILES = ("launch.py", "arguments.py", "inputs.py", "line_info.py")
+_GIVE_BACK_SLOTS = (
+    '[ -z "$EXTMATRIX_LENDER" ] || case " $* " in *" -c "*) kill -USR1 "$EXTMATRIX_LENDER" ;; esac'
+)
+_NO_PREPROCESSING = ('while [ $# -gt 1 ]; do [ "$1" = -o ] && exec >"$2"; shift; done', "echo ';'")
+_MEMORY_SHARE = 0.85  # the rest is for build scripts, tests and the system
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,21 @@ class Event:
     peak_bytes: int = 0
     folder: str = ""
     code: int = 0
+    started: float = 0.0  # seconds since the epoch
+    threads: int = 1
+    includes_python: bool = False
 
 
 def _script(path: Path, *lines: str) -> None:
     path.write_text("\n".join(["#!/bin/sh", *lines, ""]))
     path.chmod(0o755)
+
+
+def _folders(space: Workspace) -> list[tuple[str, str]]:
+    """This machine's folders and their names, the outermost first."""
+    # torch's headers get one name under every Python, so that Pythons can share objects.
+    folders = space.private | {str(Path(space.torch.folder).parent): "$PACKAGES"}
+    return sorted(folders.items(), key=lambda item: len(item[0]))
 
 
 def _prefix_maps(space: Workspace) -> list[str]:
@@ -41,17 +57,19 @@ def _prefix_maps(space: Workspace) -> list[str]:
     first = (10,) if compiler and compiler.family == "clang" else (8,)
     if not compiler or compat.numbers(compiler.version) < first:
         return []
-    folders = sorted(space.private.items(), key=lambda item: len(item[0]))  # the last match wins
+    folders = _folders(space)  # the last match wins
     return [f"-ffile-prefix-map={folder}={name[1:].lower()}" for folder, name in folders]
 
 
 def _aliases(space: Workspace) -> dict[str, str]:
     """For each folder of this machine, one that exists nowhere."""
-    aliases: dict[str, str] = {}
-    for folder, name in space.private.items():
-        alias = f"/nonexistent/{name[1:].lower()}"
-        aliases[folder] = f"{alias}{len(aliases)}" if alias in aliases.values() else alias
-    return aliases
+    return {folder: f"/nonexistent/{name[1:].lower()}" for folder, name in _folders(space)[::-1]}
+
+
+def _launcher(space: Workspace) -> list[str]:
+    code = f'import sys; sys.path.insert(0, "{space.work}/tools")\n'
+    code += f"from {INCELL}.launch import main; main()"
+    return [space.tools.python, "-I", "-S", "-c", code, f"{space.work}/launch.json"]
 
 
 def install(space: Workspace) -> None:
@@ -59,9 +77,7 @@ def install(space: Workspace) -> None:
     cell, tools, bin_folder = space.cell, space.tools, space.work / "bin"
     if not space.facts.compiler:
         return
-    code = f'import sys; sys.path.insert(0, "{space.work}/tools")\n'
-    code += f"from {INCELL}.launch import main; main()"
-    launch = shlex.join([tools.python, "-I", "-S", "-c", code, f"{space.work}/launch.json"])
+    launch = shlex.join(_launcher(space))
     # torch picks its table of compiler versions by the first letters of CXX, so no path.
     cc, cxx = ("clang", "clang++") if cell.compiler.startswith("clang") else ("gcc", "g++")
     for role, program, names in (
@@ -72,8 +88,9 @@ def install(space: Workspace) -> None:
         for name in names:
             plain = '[ -n "$EXTMATRIX_COMPILING" ] && [ -z "$EXTMATRIX_LINE_INFO" ]'
             under_nvcc = f'{plain} && exec {direct} "$@"'
-            _script(bin_folder / name, under_nvcc, f'exec {launch} {role} "$@"')
+            _script(bin_folder / name, _GIVE_BACK_SLOTS, under_nvcc, f'exec {launch} {role} "$@"')
     _script(bin_folder / "extmatrix-miss", f'exec {launch} miss "$@"')
+    _script(bin_folder / "extmatrix-no-preprocessing", *_NO_PREPROCESSING)
     space.extra.update(CC=cc, CXX=cxx, TORCH_NO_COMPILER_WRAPPER="1")
     if space.facts.nvcc:
         _install_nvcc(space, launch, cxx)
@@ -107,27 +124,22 @@ def _install_nvcc(space: Workspace, launch: str, cxx: str) -> None:
     space.extra["TORCH_CUDA_ARCH_LIST"] = "8.0" if arch == "project" else arch
 
 
-def _identities(space: Workspace, source: Path) -> dict[str, str]:
-    """What a cached object depends on, beyond its flags and the files that it included."""
-    headers = [path for path in source.rglob("*") if path.suffix in _HEADERS and path.is_file()]
-    names = sorted(str(path.relative_to(source)) for path in headers if ".git" not in path.parts)
-    tools = space.work / "tools" / INCELL
-    launcher = [sha256_file(tools / name) for name in ("launch.py", "line_info.py")]
-    # A new header can shadow an old one, which ccache's list of includes would not notice.
-    host = [launcher, repr(space.facts.compiler), space.torch.version, names]
-    # nvcc's own list may lack a header that only some architectures include.
-    contents = [sha256_file(source / name) for name in names if Path(name).suffix]
-    return {
-        "host": sha256_json(host),
-        "host+toolkit": sha256_json([host, repr(space.facts.nvcc)]),
-        "nvcc": sha256_json([host, repr(space.facts.nvcc), contents]),
-    }
+def _identities(space: Workspace) -> dict[str, str]:
+    """What stands for each compiler in the cache's key. A locked one is the same on any machine."""
+    parts, tools = space.request.parts, space.work / "tools" / INCELL
+    launcher = [sha256_file(tools / name) for name in _LAUNCHER_FILES]
+    compiler = repr((parts and parts.compiler) or space.facts.compiler)
+    toolkit = repr((parts and parts.toolkit) or space.facts.nvcc)
+    host = sha256_json([launcher, compiler])
+    return {"cc": host, "cxx": host, "nvcc": sha256_json([host, toolkit])}
 
 
 def configure(space: Workspace, source: Path | None, alone: bool = False) -> None:
     """Tell the launcher what to do. Only compiles of a known `source` are cached."""
     tools, request, nvcc = space.tools, space.request, space.facts.nvcc
     slots = request.settings.jobs or machine.compile_slots()
+    # A run job holds the store's turn, so its compiles would wait for ever in the store's pool.
+    pool = request.store.compiles if request.building else space.work / "pool"
     cached = source is not None and request.settings.compile_cache and tools.ccache
     config: dict[str, Any] = {
         "work": str(space.work),
@@ -137,12 +149,17 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
         "aliases": _aliases(space),
         "random_seed": bool(nvcc and nvcc.random_seed),
         "nvcc_flags": ["-lineinfo"] if space.cell.extension.sanitize else [],
-        "pool": str(request.store.compiles),
+        "pool": str(pool),
         "slots": slots,
+        "memory": int(machine.memory() * _MEMORY_SHARE),
+        "extension": space.cell.extension.name,
+        "launcher": _launcher(space),
+        "shared_socket": shared_cache.SOCKET,
+        "nvcc_threads": bool(nvcc and compat.minor(nvcc.version) >= (11, 2)),
         "alone": alone,
         "ccache": tools.ccache if cached else None,
         "cache": str(request.store.compiles / "ccache"),
-        "identities": _identities(space, source) if cached and source else {},
+        "identities": _identities(space) if cached else {},
     }
     (space.work / "launch.json").write_text(json.dumps(config))
     jobs = "1" if alone else str(slots)
