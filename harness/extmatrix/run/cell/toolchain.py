@@ -141,7 +141,10 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
     # A run job holds the store's turn, so its compiles would wait for ever in the store's pool.
     pool = request.store.compiles if request.building else space.work / "pool"
     cached = source is not None and request.settings.compile_cache and tools.ccache
+    # What `before_build` wrote may name the build's folder, which a survey must not write to.
+    ahead = cached and slots > 1 and not (alone or space.cell.extension.before_build)
     config: dict[str, Any] = {
+        "ahead": bool(ahead),
         "work": str(space.work),
         "programs": {"cc": tools.cc, "cxx": tools.cxx, "nvcc": f"{tools.cuda_home}/bin/nvcc"},
         "python_prefix": space.facts.prefixes[0],
@@ -162,6 +165,7 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
         "identities": _identities(space) if cached else {},
     }
     (space.work / "launch.json").write_text(json.dumps(config))
+    space.empty_folder("queue")  # a compile that was ended leaves its marker
     jobs = "1" if alone else str(slots)
     space.extra.update(MAX_JOBS=jobs, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
 
