@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any
 
-from extmatrix.model import CaseResult, Finding, Timing
+from extmatrix.model import CaseResult, Finding, Span, Timing
 from extmatrix.system.process import Outcome
 
 
@@ -17,6 +17,7 @@ class Report:
     audit: dict[str, Any] = field(default_factory=dict)
     tests: tuple[CaseResult, ...] = ()
     timings: tuple[Timing, ...] = ()
+    timeline: tuple[Span, ...] = ()
     bundle_sha256: str | None = None  # of the bundle that the step sealed
 
 

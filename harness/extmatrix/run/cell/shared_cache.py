@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
 
 SOCKET = "shared-cache.sock"
@@ -70,7 +71,10 @@ class SharedCache:
 
         def transfer() -> None:
             try:
-                answers.append(self.get(name) if value is None else self.put(name, value))  # type: ignore[func-returns-value]
+                if value is None:
+                    answers.append(self.get(name))
+                else:
+                    self.put(name, value)
             except (OSError, ValueError) as error:  # its own text may quote the address
                 status = getattr(getattr(error, "response", None), "status_code", None)
                 self.problem = f"HTTP status {status}" if status else type(error).__name__
@@ -108,14 +112,20 @@ def _handler(cache: SharedCache) -> type[socketserver.StreamRequestHandler]:
 
 
 @contextmanager
-def serve(work: Path, log: Log) -> Iterator[None]:
-    """Offer this machine's shared cache, if it has one, to the compiles under `work`."""
+def serve(space: Workspace, log: Log) -> Iterator[None]:
+    """Offer this machine's shared cache, if it has one, to the build's compiles."""
     if not (location := os.environ.get("EXTMATRIX_SHARED_CACHE", "").strip()):
+        yield
+        return
+    said = bytearray()  # an older ccache would end the compile on seeing the socket's address
+    space.run([str(space.tools.ccache), "--version"], log, 60, write=said.extend)
+    if b"crsh-storage" not in said:
+        log.say("The shared compile cache needs ccache 4.13 or newer, so it is not used.")
         yield
         return
     switch = os.environ.get("EXTMATRIX_SHARED_CACHE_READ_ONLY", "").strip().lower()
     cache = SharedCache(location, read_only=switch not in ("", "0", "false", "no", "off"))
-    folder = os.open(work, os.O_RDONLY)  # a socket's path has 107 bytes at most
+    folder = os.open(space.work, os.O_RDONLY)  # a socket's path has 107 bytes at most
     address = f"/proc/self/fd/{folder}/{SOCKET}"
     with socketserver.ThreadingUnixStreamServer(address, _handler(cache)) as server:
         server.daemon_threads = True
@@ -124,7 +134,7 @@ def serve(work: Path, log: Log) -> Iterator[None]:
             yield
         finally:
             server.shutdown()
-            (work / SOCKET).unlink()
+            (space.work / SOCKET).unlink()
             os.close(folder)
     if cache.problem:
         log.say(f"The shared compile cache could not be used ({cache.problem}).")

@@ -134,15 +134,18 @@ def _identities(space: Workspace) -> dict[str, str]:
     return {"cc": host, "cxx": host, "nvcc": sha256_json([host, toolkit])}
 
 
+def slots(space: Workspace) -> int:
+    return space.request.settings.jobs or machine.compile_slots()
+
+
 def configure(space: Workspace, source: Path | None, alone: bool = False) -> None:
     """Tell the launcher what to do. Only compiles of a known `source` are cached."""
     tools, request, nvcc = space.tools, space.request, space.facts.nvcc
-    slots = request.settings.jobs or machine.compile_slots()
     # A run job holds the store's turn, so its compiles would wait for ever in the store's pool.
     pool = request.store.compiles if request.building else space.work / "pool"
     cached = source is not None and request.settings.compile_cache and tools.ccache
     # What `before_build` wrote may name the build's folder, which a survey must not write to.
-    ahead = cached and slots > 1 and not (alone or space.cell.extension.before_build)
+    ahead = cached and slots(space) > 1 and not (alone or space.cell.extension.before_build)
     config: dict[str, Any] = {
         "ahead": bool(ahead),
         "work": str(space.work),
@@ -153,7 +156,7 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
         "random_seed": bool(nvcc and nvcc.random_seed),
         "nvcc_flags": ["-lineinfo"] if space.cell.extension.sanitize else [],
         "pool": str(pool),
-        "slots": slots,
+        "slots": slots(space),
         "memory": int(machine.memory() * _MEMORY_SHARE),
         "extension": space.cell.extension.name,
         "launcher": _launcher(space),
@@ -166,11 +169,11 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
     }
     (space.work / "launch.json").write_text(json.dumps(config))
     space.empty_folder("queue")  # a compile that was ended leaves its marker
-    jobs = "1" if alone else str(slots)
+    jobs = "1" if alone else str(slots(space))
     space.extra.update(MAX_JOBS=jobs, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
 
 
-def events(space: Workspace, kind: str) -> list[Event]:
-    record = space.work / "compiles.jsonl"
-    lines = record.read_text().splitlines() if record.exists() else []
+def events(space: Workspace, kind: str, file: str = "compiles.jsonl") -> list[Event]:
+    record = space.work / file
+    lines = record.read_text().split("\n")[:-1] if record.exists() else []
     return [event for line in lines if (event := parse(Event, line)).event == kind]
