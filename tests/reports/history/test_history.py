@@ -102,12 +102,24 @@ def test_a_cell_that_is_rejected_every_night_is_not_added(tmp_path):
     assert after(tmp_path, cell("a", "rejected"), cell("a", "rejected")).comparison.cells == ()
 
 
-def test_earlier_runs_go_by_start_and_are_bounded(tmp_path):
-    folders = {day: save(tmp_path / f"x{99 - day}", run(day=day)) for day in range(1, 28)}
+def test_earlier_runs_go_by_start(tmp_path):
+    folders = {day: save(tmp_path / f"x{99 - day}", run(day=day)) for day in range(1, 8)}
     (tmp_path / "notes.txt").write_text("not a folder")
     (tmp_path / "empty").mkdir()
-    assert earlier_runs(folders[26]) == [folders[day] for day in range(26 - MOST_RUNS, 26)]
+    assert earlier_runs(folders[6]) == [folders[day] for day in range(1, 6)]
     assert earlier_runs(tmp_path / "empty") == []
+
+
+def test_many_reruns_of_one_cell_neither_hide_another_nor_misdate_its_failure(tmp_path):
+    fails, last = cell("a", "failed"), MOST_RUNS + 5
+    save(tmp_path / "1", run(fails, cell("b", timings=(timing(10),)), day=1), logs=False)
+    for day in range(2, last):
+        save(tmp_path / str(day), run(fails, day=day), logs=False)
+    view = overview_of(
+        run(fails, cell("b", timings=(timing(15),)), day=last), list(tmp_path.iterdir())
+    )
+    assert view.age(view.groups[0]) == "since 2026-03-05 or earlier"
+    assert [each.cell for each in view.comparison.with_verdict("slower")] == ["b"]
 
 
 def test_history_passes_over_what_it_cannot_use(tmp_path):

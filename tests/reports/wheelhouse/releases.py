@@ -1,12 +1,17 @@
 """Made-up result folders with real wheels in sealed bundles, and a site served on loopback."""
 
 import json
+import os
+import subprocess
+import sys
 import threading
 import zipfile
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from uv import find_uv_bin
 
 from extmatrix.model import CaseResult, Checks
 from extmatrix.records import bundle
@@ -76,6 +81,17 @@ def results(folder, *cells, header=None, **wheel):
 
 def wheelhouse(site, *arguments):
     return json.loads(call("wheelhouse", *arguments, "--out", site, "--json", expect=0).out)
+
+
+def install(installer, python, *arguments):
+    """With no index but the one named."""
+    command = {
+        "pip": [sys.executable, "-m", "pip", "--python", python, "install", "--no-cache-dir"],
+        "uv": [find_uv_bin(), "pip", "install", "--no-config", "--python", python, "--no-cache"],
+    }[installer]
+    variables = {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    argv = [*command, *arguments]
+    return subprocess.run(argv, capture_output=True, text=True, env=variables, check=False)
 
 
 def contents(site):

@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from extmatrix.model.result import Origin
+from extmatrix.reports.wheelhouse.manylinux import supplied_libraries
+from extmatrix.reports.wheelhouse.torch_fit import Target
 from reports.render.commands import call
 from reports.render.samples import cell, info, run, save
 from reports.wheelhouse.releases import checked, results, wheelhouse
@@ -94,6 +96,11 @@ def test_a_library_that_users_will_not_have_is_named(tmp_path):
     error = refused(tmp_path, folder)
     assert "needs libsibling.so, which" in error and "libtorch" not in error
     assert wheelhouse(tmp_path / "site", folder, "--provided", "libsibling.so")["wheels"]
+
+
+@pytest.mark.parametrize(("torch", "supplied"), [("2.7", False), ("2.8", True)])
+def test_openmp_comes_with_a_newer_torch(torch, supplied):
+    assert ("libgomp.so.1" in supplied_libraries(Target(torch, "cpu"))) is supplied
 
 
 def test_a_copy_of_torchs_library_is_refused(tmp_path):

@@ -11,10 +11,17 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from pypi_simple import RepositoryPage
-from uv import find_uv_bin
 
 from reports.render.commands import call
-from reports.wheelhouse.releases import checked, contents, results, served, wheelhouse, write_wheel
+from reports.wheelhouse.releases import (
+    checked,
+    contents,
+    install,
+    results,
+    served,
+    wheelhouse,
+    write_wheel,
+)
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -125,22 +132,16 @@ def test_an_installer_takes_the_right_wheel_and_refuses_another_torch(tmp_path, 
     wheelhouse(tmp_path / "site", four(tmp_path / "r"))
     python, torch = tmp_path / "env" / "bin" / "python", tmp_path / "torch"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    command = {
-        "pip": [sys.executable, "-m", "pip", "--isolated", "--python", python, "install"],
-        "uv": [find_uv_bin(), "pip", "install", "--no-config", "--python", python],
-    }[installer]
-
-    def install(*arguments):
-        variables = {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-        argv = [*command, "--no-cache-dir", *arguments]
-        return subprocess.run(argv, capture_output=True, text=True, env=variables, check=False)
-
     with served(tmp_path / "site") as (url, asked):
         stand_in = write_wheel(torch, "torch", "2.16.0+cu130")
-        wrong = install("demo", stand_in, "--index-url", f"{url}/torch2.11/cu130")
+        wrong = install(
+            installer, python, "demo", stand_in, "--index-url", f"{url}/torch2.11/cu130"
+        )
         assert wrong.returncode and "2.11" in wrong.stdout + wrong.stderr
         assert any(path.endswith(".whl.metadata") for path in asked)
-        right = install("demo", stand_in, "--index-url", f"{url}/torch2.16/cu130")
+        right = install(
+            installer, python, "demo", stand_in, "--index-url", f"{url}/torch2.16/cu130"
+        )
         assert right.returncode == 0, right.stderr
     built_by = subprocess.check_output([python, "-c", "import demo; print(demo.CELL)"], text=True)
     assert built_by.strip() == f"2.16-{PYTHON}"

@@ -1,6 +1,7 @@
 """Finding and reading the result folders of earlier runs."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
@@ -12,7 +13,8 @@ from extmatrix.records.results import RUN_FILE, read_run
 from extmatrix.reports.dates import moment
 from extmatrix.reports.history.cells import SavedRun
 
-MOST_RUNS = 20
+MOST_RUNS = 20  # for each cell, so that shards and reruns of other cells crowd nothing out
+_MOST_FOLDERS = 500
 _MOST_BYTES = 64 << 20  # of run.json, beyond the latest: history must not make a run's end slow
 _STARTED = re.compile(rb'"started":\s*"([^"]+)"')
 
@@ -39,7 +41,7 @@ def earlier_runs(folder: Path) -> list[Path]:
     now = _started(folder)
     beside = folders_beside(folder) if now else []
     dated = [(time, path) for path in beside if now and (time := _started(path)) and time < now]
-    return [path for _, path in sorted(dated)[-MOST_RUNS:]]
+    return [path for _, path in sorted(dated)[-_MOST_FOLDERS:]]
 
 
 def read_history(run: Run, folders: Iterable[Path], before: str = "") -> list[SavedRun]:
@@ -47,12 +49,13 @@ def read_history(run: Run, folders: Iterable[Path], before: str = "") -> list[Sa
 
     They started before it, or before the time given.
     """
-    ids, before = {cell.id for cell in (*run.planned, *run.cells)}, before or run.started
+    wanted, before = {cell.id for cell in (*run.planned, *run.cells)}, before or run.started
+    seen: Counter[str] = Counter()
     dated = {(time, path.resolve()) for path in folders if (time := _started(path))}
     runs: list[SavedRun] = []
     size = 0
     for time, folder in sorted(dated, reverse=True):
-        if len(runs) == MOST_RUNS or size > _MOST_BYTES:
+        if not wanted or len(runs) == _MOST_FOLDERS or size > _MOST_BYTES:
             break
         if before and time >= moment(before):
             continue
@@ -61,8 +64,10 @@ def read_history(run: Run, folders: Iterable[Path], before: str = "") -> list[Sa
             size += (folder / RUN_FILE).stat().st_size
         except (OSError, InputError):
             continue
-        cells = tuple(cell for cell in earlier.cells if cell.id in ids)
+        cells = tuple(cell for cell in earlier.cells if cell.id in wanted)
         # A cell that awaits its test has not dropped to `built`.
         if cells and (earlier.phase == "build") == (run.phase == "build"):
             runs.append(SavedRun(folder, replace(earlier, planned=(), cells=cells)))
+            seen.update(cell.id for cell in cells)
+            wanted -= {cell.id for cell in cells if seen[cell.id] >= MOST_RUNS}
     return runs[::-1]

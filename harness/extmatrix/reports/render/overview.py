@@ -12,7 +12,7 @@ from extmatrix.model.errors import Exit
 from extmatrix.records.results import cell_exit, with_missing
 from extmatrix.reports.compare import Comparison, compare_histories, comparing_again
 from extmatrix.reports.dates import day, moment, when
-from extmatrix.reports.history import CellHistory, Failure, histories, read_history
+from extmatrix.reports.history import MOST_RUNS, CellHistory, Failure, histories, read_history
 from extmatrix.reports.render.groups import FailureGroup, group_cells, reason
 from extmatrix.reports.render.text import count
 
@@ -81,7 +81,9 @@ class Overview:
         if new := sum(failure.new for failure in known):
             return "new" if new == len(group.cells) else f"{new} new"
         if known:
-            return f"since {day(min((failure.since for failure in known), key=moment))}"
+            first = min(known, key=lambda failure: moment(failure.since))
+            cut_off = not first.ever_absent and len(self.histories[first.cell].earlier) >= MOST_RUNS
+            return f"since {day(first.since)}{' or earlier' if cut_off else ''}"
         return "not new" if self.run.baseline and group.status is Status.FAILED else ""
 
 

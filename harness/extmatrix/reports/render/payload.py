@@ -9,7 +9,7 @@ from typing import Any
 from extmatrix.model import CaseResult, CellResult, Status, Timing
 from extmatrix.reports.compare import LABELS, process_medians, speedup, typical
 from extmatrix.reports.dates import when
-from extmatrix.reports.history import Night
+from extmatrix.reports.history import MOST_RUNS, Night
 from extmatrix.reports.render.groups import reason
 from extmatrix.reports.render.logs import Logs
 from extmatrix.reports.render.overview import STATUS_ORDER, Overview
@@ -130,7 +130,7 @@ class _Builder:
             "always": failure and not (failure.new or failure.ever_absent),
             "past": "".join(
                 str(STATUS_ORDER.index(night.result.status)) if night else "-"
-                for night in history.by_run
+                for night in history.by_run[-MOST_RUNS:]
             ),
         }
         return {
@@ -183,7 +183,7 @@ class _Builder:
         return self.pool.add([counts, rows, self.pool.add(rest)])
 
     def _timing(self, cell: CellResult, timing: Timing) -> dict[str, Any]:
-        medians = process_medians(timing)
+        medians, past = process_medians(timing), self.view.histories[cell.id].by_run[-MOST_RUNS:]
         data: dict[str, Any] = {
             "of": self.pool.add([clip(timing.name, 200), clean(timing.mode), clean(timing.device)]),
             "us": list(map(_number, (typical(timing), min(medians), max(medians))))
@@ -191,7 +191,7 @@ class _Builder:
             else None,
             "n": len(medians),
             "speedup": _number(speedup(cell, timing)),
-            "past": [_number(_same(r, timing)) for r in self.view.histories[cell.id].by_run],
+            "past": [_number(_same(r, timing)) for r in past],
         }
         if change := self.timing_changes.get((cell.id, timing.name)):
             note = self.pool.add(clean(change.note))
@@ -220,7 +220,7 @@ def payload(view: Overview, logs: Logs) -> str:
     head = {
         "axes": AXES,
         "statuses": STATUS_ORDER,
-        "runs": [when(run.started) for run in (*view.history, view.run)],
+        "runs": [when(run.started) for run in (*view.history[-MOST_RUNS:], view.run)],
         "compared": view.comparison is not None,
         "cells": [builder.cell(cell) for cell in view.cells],
     }

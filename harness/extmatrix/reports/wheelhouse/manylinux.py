@@ -17,9 +17,9 @@ _TORCH = (
 _DRIVER = ("libcuda.so.1", "libnvidia-ml.so.1")
 _WITH_CUDA_TORCH = (
     *("cudart", "cublas", "cublasLt", "cudnn", "cudnn_*", "cufft", "cupti", "curand"),
-    *("cusolver", "cusparse", "nccl", "nvJitLink", "nvrtc"),
+    *("cufile", "cusolver", "cusparse", "cusparseLt", "nccl", "nvJitLink", "nvrtc", "nvshmem_host"),
 )
-_OPENMP_FROM = (2, 7)  # before it, torch's copy has a hash in its name
+_OPENMP_FROM = (2, 8)  # before it, torch's copy has a hash in its name
 
 
 @dataclass(frozen=True)
