@@ -128,4 +128,6 @@ def _show(view: Overview) -> None:
             print(f"    and {len(group.cells) - len(shown)} more")
     for timing in view.comparison.with_verdict("slower") if view.comparison else ():
         print(one_line(f"slower: {timing.cell}: {timing.name}: {timing.summary}"))
+    for rerun in view.slower_reruns[:_SHOWN]:
+        print(f"  rerun: {one_line(rerun, 2000)}")
     print()

@@ -44,7 +44,7 @@ class _Report:
 
     @property
     def standing(self) -> int:
-        """A placeholder from an earlier merge gives way to a build, and a build to a verdict."""
+        """A verdict outranks a build, and a build outranks an earlier merge's `missing-result`."""
         if any(finding.cause == "missing-result" for finding in self.cell.findings):
             return 0
         return 1 if self.awaits_test else 2
@@ -56,7 +56,7 @@ def _warn(cell: CellResult, cause: str, message: str, fix: str = "") -> CellResu
 
 
 def _replaced(kept: _Report, loser: _Report) -> str | None:
-    """What to say of a result that gives way. Nothing, when that is the natural course."""
+    """The warning for a result that is replaced. None when that is expected, as after a build."""
     phases = loser.part.run.phase, kept.part.run.phase
     carried = phases[0] != phases[1] and "build" in phases and loser.cell.status is kept.cell.status
     rejected = loser.cell.status is kept.cell.status is Status.REJECTED

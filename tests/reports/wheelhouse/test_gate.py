@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from extmatrix.model import Finding
 from extmatrix.model.result import Origin
 from extmatrix.reports.wheelhouse.manylinux import supplied_libraries
 from extmatrix.reports.wheelhouse.torch_fit import Target
@@ -112,6 +113,13 @@ def test_a_copy_of_torchs_library_is_refused(tmp_path):
 def test_a_wheel_that_refuses_its_own_torch_is_refused(tmp_path):
     folder = results(tmp_path / "r", checked("a"), headers="Requires-Dist: torch (<2.9)\n")
     assert "requires torch<2.9, but was tested with torch 2.11" in refused(tmp_path, folder)
+
+
+def test_a_warning_of_the_cells_is_repeated_once(tmp_path):
+    leak = (Finding("rpath-leak", "warning", "It looks in /home."),)
+    cells = checked("a", findings=leak), checked("b", torch="2.16", findings=leak)
+    found = wheelhouse(tmp_path / "site", results(tmp_path / "r", *cells))
+    assert found["warnings"] == ["a and 1 more: It looks in /home."]
 
 
 def test_uncommitted_edits_get_a_warning_and_are_recorded(tmp_path):

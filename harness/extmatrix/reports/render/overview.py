@@ -72,6 +72,13 @@ class Overview:
         """The groups that are neither a failure nor a fault, or are allowed to be."""
         return [g for g in self.groups if g.allowed or g.status not in ("failed", "error")]
 
+    @property
+    def slower_reruns(self) -> list[str]:
+        """For each slower cell, the command that times and compares it again."""
+        timings = self.comparison.with_verdict("slower") if self.comparison else ()
+        slower = {timing.cell for timing in timings}
+        return [cell.rerun for cell in self.cells if cell.id in slower and cell.rerun]
+
     def of(self, status: str, allowed: bool = False) -> list[FailureGroup]:
         return [g for g in self.groups if g.status == status and g.allowed == allowed]
 
@@ -181,7 +188,7 @@ def _with_verdict(view: Overview) -> Overview:
 
 
 def _failures(cells: dict[str, CellHistory], comparison: Comparison | None) -> dict[str, Failure]:
-    """A stored comparison speaks for the cells whose earlier folders are not at hand."""
+    """From the histories, or from the stored comparison where the earlier folders are gone."""
     found: dict[str, Failure] = {}
     if comparison:
         found |= {failure.cell: failure for failure in comparison.failures}

@@ -74,8 +74,7 @@ def _changes(view: Overview, comparison: Comparison) -> Iterator[str]:
         yield "\n".join(lines)
     if timings:
         yield table(("Timing", "Cell", "Benchmark", "Change"), timings, 2 * _SHOWN)
-    slower = {timing.cell for timing in comparison.with_verdict("slower")}
-    if rerun := next((cell.rerun for cell in view.cells if cell.id in slower), ""):
+    for rerun in view.slower_reruns[:1]:
         yield f"**Time one again:** {code(rerun, 400)}"
     if inputs:
         yield table(("What changed", "From → to"), inputs, 2 * _SHOWN)

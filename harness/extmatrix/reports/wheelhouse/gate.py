@@ -14,7 +14,6 @@ from extmatrix.reports.render.groups import reason
 from extmatrix.reports.render.text import one_line
 
 _SHOWN = 20
-_WARNED = ("mixed-inputs", "reported-twice", "slower")
 
 
 @dataclass(frozen=True)
@@ -90,11 +89,16 @@ def _mixed_sources(parts: Sequence[Part]) -> Iterator[Problem]:
             yield Problem(name, text, "Run every job from one commit.")
 
 
-def _warnings(run: Run, parts: Sequence[Part]) -> Iterator[str]:
+def _warnings(parts: Sequence[Part], builds: Sequence[Build]) -> Iterator[str]:
     for name in sorted({name for p in parts for name, at in p.run.origins.items() if at.dirty}):
         yield f"{name} was built with uncommitted edits, so no commit holds its source."
-    for cell in run.cells:
-        yield from (f"{cell.id}: {f.message}" for f in cell.findings if f.cause in _WARNED)
+    cells = defaultdict(list)
+    for cell in (cell for build in builds for cell in build.accepted):
+        for finding in cell.findings:
+            if finding.severity != "info":
+                cells[finding.message].append(cell.id)
+    for message, (first, *rest) in cells.items():
+        yield f"{first}{f' and {len(rest)} more' if rest else ''}: {message}"
 
 
 def _sealed_wheel(cell: CellResult, folders: Sequence[Path]) -> Path | None:
@@ -131,4 +135,4 @@ def admit(parts: Sequence[Part], allow_built: bool) -> Admitted:
         else:
             left_out |= {cell.id: "Its build makes no wheel." for cell in accepted}
     refuse(problems)
-    return Admitted(tuple(builds), left_out, tuple(_warnings(merged.run, parts)))
+    return Admitted(tuple(builds), left_out, tuple(_warnings(parts, builds)))
