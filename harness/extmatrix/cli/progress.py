@@ -16,6 +16,8 @@ from extmatrix.model import STEPS, CellInfo, CellResult, Status
 from extmatrix.reports.render.text import one_line
 from extmatrix.run.coordinator import Observer
 
+_QUIET_SECONDS = 60  # between two plain lines about one step
+
 STYLES = {
     Status.PASSED: "green",
     Status.BUILT: "cyan",
@@ -32,6 +34,7 @@ class Progress(Observer):
         self._console = console
         self._lock = threading.Lock()
         self._running: dict[str, tuple[str, float]] = {}
+        self._news: dict[str, tuple[str, float]] = {}  # and when it was last shown
         self._done: set[str] = set()
         self._total = 0
         self._started = time.monotonic()
@@ -53,7 +56,11 @@ class Progress(Observer):
         now = time.monotonic()
         with self._lock:
             lines = [
-                Text(f"  {step:<9} {now - since:4.0f} s  {cell}", no_wrap=True, overflow="ellipsis")
+                Text(
+                    f"  {step:<9} {now - since:4.0f} s  {self._news[cell][0]}{cell}",
+                    no_wrap=True,
+                    overflow="ellipsis",
+                )
                 for cell, (step, since) in self._running.items()
             ]
         return Group(*lines, Text(f"{len(self._done)} of {self._total} cells done", "bold"))
@@ -65,10 +72,23 @@ class Progress(Observer):
         self._total = len(cells)
 
     def step(self, cell_id: str, step: str) -> None:
+        name, _, news = step.partition(": ")
+        if news and name in STEPS:
+            return self._tell(cell_id, name, news)
         with self._lock:
             self._running[cell_id] = (step, time.monotonic())
+            self._news[cell_id] = ("", time.monotonic())
         if not self._live or step not in STEPS:  # such as a retry, which must stay on the screen
             self._print(Text(f"{step:<9} {cell_id}", "dim"))
+
+    def _tell(self, cell_id: str, step: str, news: str) -> None:
+        now = time.monotonic()
+        with self._lock:
+            if not self._live and now - self._news.get(cell_id, ("", now))[1] < _QUIET_SECONDS:
+                return
+            self._news[cell_id] = (f"{news}  ", now)
+        if not self._live:
+            self._print(Text(f"{step:<9} {cell_id}: {news}", "dim"))
 
     def finished(self, result: CellResult) -> None:
         with self._lock:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from extmatrix.model.finding import Finding
+from extmatrix.model.span import Span
 
 # Why a file of the project is not in a bundle. docs/reference/sources.md gives the rules.
 HeldBack = Literal["credential", "ignored", "unnamed", "vendored", "log"]
@@ -89,6 +90,7 @@ class CellResult(CellInfo):
     tests: tuple[CaseResult, ...] = ()
     audit: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # see docs/reference/results.md
+    timeline: tuple[Span, ...] = ()  # when each step and each compile ran
     source: str = ""  # the hash of the source that was built
     packages: dict[str, str] = field(default_factory=dict)  # locked name to version
     wheel: str | None = None  # relative to the result folder, as is `bundle`

@@ -14,6 +14,7 @@ from extmatrix.model import (
     PROVISION,
     CellResult,
     Finding,
+    Span,
     Status,
     Step,
     first_error,
@@ -23,7 +24,7 @@ from extmatrix.run.cell.report import Report, failure
 from extmatrix.system.logs import Log, scrub
 from extmatrix.system.process import check_cancelled
 
-Progress = Callable[[str, str], None]  # a cell's id, and the step that it begins
+Progress = Callable[[str, str], None]  # a cell's id, and the step that it begins or "STEP: news"
 
 _STOPPED = {Status.FAILED: "failed", Status.ERROR: "error", Status.CANCELLED: "cancelled"}
 
@@ -46,6 +47,8 @@ class Recorder:
             report, status = _from_os_error(error), Status.ERROR
         outcome: Any = _STOPPED[status] if status else "skipped" if report.skipped else "passed"
         seconds = round(time.monotonic() - started, 3)
+        span = Span(name, round(time.time() - seconds, 2), seconds)
+        report = replace(report, timeline=(span, *report.timeline))
         self._merge(Step(name, outcome, seconds, relative, report.skipped), report, status)
         return status is None
 
@@ -76,6 +79,7 @@ class Recorder:
             audit=json.loads(scrub(json.dumps(report.audit), self.private)) or result.audit,
             tests=tuple(self._scrubbed(c, "message", "detail") for c in report.tests)
             or result.tests,
+            timeline=result.timeline + report.timeline,
             bundle_sha256=report.bundle_sha256 or result.bundle_sha256,
             timings=report.timings or result.timings,
         )
