@@ -93,5 +93,7 @@ def show(console: Console, view: Overview, out: Path) -> None:
     if narrowed := next((cell.narrowed for cell in view.cells if cell.narrowed), None):
         text = f"narrowed: pytest was given {shlex.join(narrowed)}, so this is not a full pass."
         console.print(Text(one_line(text, 1000)))
+    for rerun in view.slower_reruns[:_IN_FULL]:
+        console.print(Text(f"  rerun: {one_line(rerun, 2000)}"))
     console.print(Text("\n".join([view.headline, *view.details]), "bold"))
     console.print(Text(f"Report: {out / 'index.html'}"))
