@@ -74,7 +74,8 @@ class Progress(Observer):
     def step(self, cell_id: str, step: str) -> None:
         name, _, news = step.partition(": ")
         if news and name in STEPS:
-            return self._tell(cell_id, name, news)
+            self._tell(cell_id, name, news)
+            return
         with self._lock:
             self._running[cell_id] = (step, time.monotonic())
             self._news[cell_id] = ("", time.monotonic())

@@ -197,7 +197,7 @@ class Store:
 
     @staticmethod
     def _sweep(marker: Path) -> None:
-        with locked(marker, wait=False) as abandoned:
+        with suppress(PermissionError), locked(marker, wait=False) as abandoned:  # another user's
             if abandoned:
                 remove_tree(marker.parent)
 

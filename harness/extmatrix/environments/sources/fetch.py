@@ -137,8 +137,12 @@ def _download(package: Package, entry: Path) -> None:
         file.unlink()
 
 
+def local_path(source: Source, root: Path) -> Path:
+    return root / os.path.expanduser(source.location)  # noqa: PTH111 (Path.expanduser can raise)
+
+
 def _copy_local(source: Source, root: Path, target: Path, skip: Collection[Path]) -> Tree:
-    path = root / Path(source.location).expanduser()
+    path = local_path(source, root)
     if _is_file(source):
         matches = [path] if path.exists() else sorted(path.parent.glob(path.name))
         if not matches:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from extmatrix.environments.backends import Settings
+from extmatrix.environments.sources.fetch import local_path
 from extmatrix.environments.store import Store
 from extmatrix.matrix.plan import Plan
 from extmatrix.model import Matrix, Status
@@ -43,5 +43,5 @@ def open_shell(
         result, failed = (reused[0], None) if reused else shell.built(job, out, store, stack, say)
         source, own = job.cell.extension.source, None
         if source.kind == "path" and not job.cell.extension.patches:
-            own = (matrix.root / Path(source.location).expanduser() / source.subdirectory).resolve()
+            own = (local_path(source, matrix.root) / source.subdirectory).resolve()
         yield failed or shell.installed(job, result, out, own, store, stack)

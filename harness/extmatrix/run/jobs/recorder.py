@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import time
 import traceback
 from collections.abc import Callable
@@ -26,6 +27,8 @@ from extmatrix.system.process import check_cancelled
 
 Progress = Callable[[str, str], None]  # a cell's id, and the step that it begins or "STEP: news"
 
+_DENIED = "(?:Permission denied|Read-only file system|Operation not permitted)"
+_STORE_REFUSED = re.compile(rf"{_DENIED}: '(\$STORE/[^']*)|(\$STORE/[^\s:']*)'?: {_DENIED}")
 _STOPPED = {Status.FAILED: "failed", Status.ERROR: "error", Status.CANCELLED: "cancelled"}
 
 
@@ -89,9 +92,20 @@ class Recorder:
         return replace(value, **{name: scrub(text, self.private) for name, text in texts.items()})
 
 
+def _refused(what: str) -> Report:
+    message = f"This user cannot use one of extmatrix's own files: {what}."
+    fix = (
+        "Set EXTMATRIX_CACHE and --out to folders of your own. To share a store, have its owner "
+        "run `setfacl -R -m g:GROUP:rwX,d:g:GROUP:rwX` on it."
+    )
+    return failure("environment-mismatch", message, fix)
+
+
 def _from_os_error(error: OSError) -> Report:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return failure("disk-full", "The disk is full.", "Free some space: `extmatrix cache`.")
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return _refused(f"{error.filename} ({error.strerror})")
     return failure("internal-error", f"The machine refused an operation: {error}.")
 
 
@@ -113,5 +127,7 @@ def _attempt(action: Callable[[Log], Report], log: Log) -> tuple[Report, Status 
         message = f"extmatrix failed: {type(error).__name__}: {error}"
         return failure("internal-error", message, "Please report it, with the log."), Status.ERROR
     if found := first_error(report.findings):
+        if not report.tests and (refused := _STORE_REFUSED.search(log.text())):
+            return _refused(refused[1] or refused[2]), Status.ERROR
         return report, Status.ERROR if found.cause in MACHINE_CAUSES else Status.FAILED
     return report, None
