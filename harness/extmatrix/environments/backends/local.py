@@ -100,6 +100,9 @@ def _system_tools(store: Store) -> Iterator[Path]:
         for name, program in programs.items():
             if Path(program).is_file():
                 (folder / name).symlink_to(program)
+        if "which" not in programs:  # older torch runs it, and RHEL's family may lack it
+            (folder / "which").write_text('#!/bin/sh\ncommand -v "$1"\n')
+            (folder / "which").chmod(0o755)
 
     with store.entry(f"system-{sha256_json(programs)[:12]}", install) as folder:
         yield folder

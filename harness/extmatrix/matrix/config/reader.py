@@ -72,7 +72,8 @@ def text(node: Node) -> str:
         raise BadValueError(f"Expected one value, not a {kind}.")
     if node.null or not node.text.strip():
         raise BadValueError("The value is missing. Give one, or remove the key.")
-    if not node.text.strip().replace("\t", "").replace("\n", "").isprintable():
+    # Joiners and the wide space are part of ordinary text in some scripts.
+    if not re.sub("[\t\n\u200c\u200d\u3000]", "", node.text.strip()).isprintable():
         raise BadValueError(f"{quoted(node.text)} holds a control character. Remove it.")
     return node.text.strip()
 
