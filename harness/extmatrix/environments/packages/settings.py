@@ -13,19 +13,25 @@ from urllib.parse import quote
 import yaml
 
 from extmatrix.model.errors import MachineError
+from extmatrix.system.credentials import conceal
 from extmatrix.system.logs import scrub
 from extmatrix.system.process import Command, capture, tool
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
+def _home() -> Path:
+    """A user with no home folder has no settings there. `Path.home` would raise."""
+    return Path(os.path.expanduser("~"))  # noqa: PTH111
+
+
 def _pip_setting(name: str) -> str:
     if value := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
         return value
     folders = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
-    user = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    user = os.environ.get("XDG_CONFIG_HOME") or _home() / ".config"
     files = [*(Path(folder, "pip/pip.conf") for folder in folders), Path("/etc/pip.conf")]
-    files += [Path.home() / ".pip/pip.conf", Path(user, "pip/pip.conf")]
+    files += [_home() / ".pip/pip.conf", Path(user, "pip/pip.conf")]
     files += [Path(sys.prefix, "pip.conf"), Path(os.environ.get("PIP_CONFIG_FILE", os.devnull))]
     parser = configparser.RawConfigParser(strict=False)
     with suppress(configparser.Error, UnicodeError):
@@ -36,7 +42,7 @@ def _pip_setting(name: str) -> str:
 
 def _condarc() -> dict[str, object]:
     merged: dict[str, object] = {}
-    home = [Path.home() / name for name in (".config/conda/.condarc", ".condarc", ".mambarc")]
+    home = [_home() / name for name in (".config/conda/.condarc", ".condarc", ".mambarc")]
     for path in (Path("/etc/conda/.condarc"), *home, Path(os.environ.get("CONDARC", os.devnull))):
         with suppress(OSError, yaml.YAMLError, TypeError, ValueError):
             merged.update(yaml.safe_load(path.read_bytes()) or {})
@@ -57,7 +63,7 @@ def conda_channel() -> str:
     custom = condarc.get("custom_channels")
     base = custom.get("conda-forge") if isinstance(custom, dict) else None
     base = base or os.environ.get("CONDA_CHANNEL_ALIAS") or condarc.get("channel_alias")
-    return f"{str(base).rstrip('/')}/conda-forge" if base else "conda-forge"
+    return conceal(f"{str(base).rstrip('/')}/conda-forge") if base else "conda-forge"
 
 
 def network_variables() -> dict[str, str]:
@@ -118,14 +124,14 @@ def _uv_default_index() -> str:
 
 def index() -> str:
     """PyPI or its mirror."""
-    return configured_index() or _uv_default_index()
+    return conceal(configured_index() or _uv_default_index())
 
 
 def extra_indexes() -> list[str]:
     named = [os.environ.get("UV_INDEX", ""), os.environ.get("UV_EXTRA_INDEX_URL", "")]
     urls = map(_plain_url, " ".join([*named, _pip_setting("extra-index-url")]).split())
     # pip passes over a local index that is not there; uv would stop.
-    return [url for url in urls if not url.startswith("file://") or Path(url[7:]).is_dir()]
+    return [conceal(url) for url in urls if not url.startswith("file://") or Path(url[7:]).is_dir()]
 
 
 @cache
