@@ -104,6 +104,7 @@ def _as_built(built: CellResult) -> CellResult:
             for k, v in built.observed.items()
             if not k.startswith(("gpu", "driver", "kernels"))
         },
+        timeline=tuple(s for s in built.timeline if s.source or STEPS[s.name].job != "run"),
         tests=(),
         timings=(),
     )
