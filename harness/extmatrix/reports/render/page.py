@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
 
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from extmatrix.reports.compare import LABELS
@@ -17,9 +17,10 @@ from extmatrix.reports.render.logs import Logs
 from extmatrix.reports.render.overview import Overview
 from extmatrix.reports.render.payload import payload
 from extmatrix.reports.render.text import clean, clip, count
+from extmatrix.reports.render.timeline import timeline
 
 _SCRIPTS = ("dom.js", "data.js", "grid.js", "plots.js", "cell.js", "main.js")
-_STYLES = ("page.css", "explore.css")
+_STYLES = ("page.css", "explore.css", "timeline.css")
 
 
 def _asset(name: str) -> str:
@@ -38,6 +39,7 @@ def _advice(text: str) -> Markup:
 @cache
 def _template() -> Template:
     environment = Environment(
+        loader=FunctionLoader(_asset),
         autoescape=True,
         finalize=_cleaned,
         undefined=StrictUndefined,
@@ -62,4 +64,5 @@ def _template() -> Template:
 
 
 def render_page(view: Overview, logs: Logs) -> str:
-    return _template().render(view=view, run=view.run, data=Markup(payload(view, logs)))
+    data = Markup(payload(view, logs))
+    return _template().render(view=view, run=view.run, data=data, timeline=timeline(view.cells))
