@@ -117,12 +117,23 @@ def _fields(binary: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
         example = min(binary["unstable_symbols"], key=len)
         stable += f": it needs {example}" + (f" and {count - 1} more" if count > 1 else "")
     yield "stable ABI", stable
+    if binary["stable_abi"] is not None:
+        yield "torch", _torch_versions(binary["torch_versions"])
     yield "glibc", binary["glibc"] and f"{binary['glibc']} or later"
     yield "libstdc++", binary["glibcxx"] and f"GLIBCXX_{binary['glibcxx']} or later"
     yield "needs", ", ".join(binary["needed"])
     yield "RPATH", ":".join(binary["rpaths"])
     for index, name in enumerate(binary["missing_symbols"] or ()):
         yield "" if index else "missing", name
+
+
+def _torch_versions(versions: list[str]) -> str:
+    from extmatrix.analysis.torch_symbols import describe, table
+
+    if not versions:
+        return f"no release from {describe(table().releases)} exports all the symbols that it needs"
+    newer = "; newer releases are not known" if table().versions[-1] in versions else ""
+    return f"{describe(versions)} exports the symbols that it needs{newer}"
 
 
 def _gpu_table(gpus: list[dict[str, Any]]) -> Iterator[str]:

@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from extmatrix.analysis.audit import Facts, Target, judge, read, torch_target
+from extmatrix.analysis.audit import Binary, Facts, Target, judge, read, torch_target
 from extmatrix.model import CAUSES
 from extmatrix.model.errors import MachineError
 from support import DATA
 
 BINARIES = DATA / "binaries"
+SET_DEVICE = "_ZN3c104cuda9SetDeviceEi"
 
 
 def facts(*names):
@@ -277,3 +278,26 @@ def test_an_installed_torch_describes_itself(inside, tmp_path):
     running = gpus(judge(facts("cu13.so"), target))
     assert "A100" not in running
     assert running["H100"] == ("cubin", "580")
+
+
+def needing(*names):
+    return Facts((Binary("op.so", undefined=frozenset(names)),))
+
+
+def test_torch_versions_are_those_that_export_every_symbol_in_the_binarys_abi():
+    def versions(*names, torch=None):
+        return judge(needing(*names), Target(torch=torch)).to_json()["torch_versions"]
+
+    assert versions(SET_DEVICE, "malloc") == ["2.1", "2.2"]
+    assert versions(SET_DEVICE, "_ZN3c109not_thereEv") == []
+    assert versions("_ZNK3c106Device3strEv")[-1] == "2.6"
+    assert versions("_ZNK3c106Device3strB5cxx11Ev")[0] == "2.7"
+    assert versions("_ZNK3c106Device3strB5cxx11Ev", torch="2.6+cu126")[0] == "2.6"
+
+
+def test_a_version_alone_is_checked_by_the_table_unless_it_is_newer():
+    (finding,) = judge(needing(SET_DEVICE), Target(torch="2.7")).findings
+    assert (finding.cause, finding.severity) == ("torch-abi-mismatch", "warning")
+    assert finding.message.startswith("op.so was built for torch 2.1 to 2.2; this is 2.7")
+    for torch in ("2.2", "2.30+cu130"):
+        assert causes(judge(needing(SET_DEVICE), Target(torch=torch))) == []

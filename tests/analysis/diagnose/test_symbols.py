@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extmatrix.analysis.symbols import demangle, missing_symbol, qualified_name
+from extmatrix.analysis.missing_symbols import missing_symbol
+from extmatrix.analysis.symbols import demangle, qualified_name
 
 OLD = "_ZN3c105ErrorC2ENS_14SourceLocationESs"
 NEW = "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
@@ -61,19 +62,6 @@ def test_missing_symbol(symbol, cause, says):
     finding = missing_symbol(symbol)
     assert finding.cause == cause
     assert says in finding.message
-
-
-def test_a_string_is_no_abi_mismatch_when_torch_is_known_to_agree_or_lacks_both():
-    assert missing_symbol(NEW, torch_cxx11_abi=True).cause == "torch-abi-mismatch"
-    assert missing_symbol(OLD, exported=[NEW]).cause == "cxx11-abi-mismatch"
-    assert missing_symbol(NEW, exported=[OLD]).cause == "cxx11-abi-mismatch"
-    assert missing_symbol(OLD, exported=["_Z2opv"]).cause == "torch-abi-mismatch"
-
-
-def test_a_returned_string_shows_only_in_the_twin():
-    twin = ["_ZNK3c106Device3strB5cxx11Ev"]
-    found = missing_symbol("_ZNK3c106Device3strEv", torch_cxx11_abi=True, exported=twin)
-    assert found.cause == "cxx11-abi-mismatch"
 
 
 @given(

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from extmatrix import compat
-from extmatrix.analysis import symbols
-from extmatrix.analysis.audit.facts import Binary, Facts
+from extmatrix.analysis import symbols, torch_symbols
+from extmatrix.analysis.audit.facts import Binary, Facts, Target
 from extmatrix.analysis.audit.installed import Installed
 from extmatrix.analysis.audit.loading import is_platform_library
+from extmatrix.analysis.torch_symbols import LoadedTorch, is_exported
 from extmatrix.model import Finding
 
-_SHIM = ("aoti_torch_", "torch_")
-_TORCH_HINT = re.compile(r"3c10|4c10d|2at|5torch|6caffe2|TH")  # spares demangling the rest
 _OLD_STRING = ("_ZNSs", "_ZNKSs")
 _LEGACY_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
@@ -58,22 +57,34 @@ def torch_use(binary: Binary, facts: Facts) -> TorchUse:
     outside = binary.undefined
     for sibling in facts.binaries:
         outside -= sibling.defined
-    shims = sorted(name for name in outside if name.startswith(_SHIM))
-    unstable = sorted(
-        name
-        for name in outside.difference(shims)
-        if _TORCH_HINT.search(name) and symbols.is_torch_symbol(name)
-    )
-    return TorchUse(binary, tuple(shims), tuple(unstable))
+    names = sorted(filter(symbols.is_needed_from_torch, outside))
+    shims = tuple(name for name in names if name.startswith(symbols.STABLE_PREFIXES))
+    return TorchUse(binary, shims, tuple(name for name in names if name not in shims))
 
 
-def missing_symbols(use: TorchUse, facts: Facts, torch: Installed) -> Iterator[Finding]:
+def torch_versions(use: TorchUse, target: Target, platform: str) -> list[str]:
+    """Of torch 2.6, which has builds of both ABIs, the target's counts, or else PyPI's."""
+
+    def abi_of(release: str) -> bool:
+        is_target = compat.minor(release) == compat.minor(target.torch or "")
+        return compat.cxx11_abi(release, (is_target and target.torch_build) or "", platform)
+
+    return torch_symbols.versions_exporting(use.names, abi_of)
+
+
+def missing_symbols(
+    use: TorchUse, facts: Facts, target: Target, torch: Installed
+) -> Iterator[Finding]:
     """One finding for the binary, led by the symbol that explains the most."""
     if not use.missing:
         return
     torch_abi = any("__cxx11" in name and name.startswith("_ZN3c10") for name in torch.exports)
+    loaded = LoadedTorch(target.torch, torch_abi, cpu_only=target.torch_build == "cpu")
     suspects = sorted(use.missing, key=lambda name: symbols.string_abi(name) in (None, torch_abi))
-    explained = [_explain(name, torch_abi, torch) for name in suspects[:8]]
+    explained = [
+        torch_symbols.explain(name, replace(loaded, has_other_abi=_has_twin(name, torch)))
+        for name in suspects[:8]
+    ]
     finding = next((f for f in explained if f.cause == "cxx11-abi-mismatch"), explained[0])
     message = finding.message.replace("The binary", use.binary.path, 1)
     if len(use.missing) > 1:
@@ -87,23 +98,32 @@ def missing_symbols(use: TorchUse, facts: Facts, torch: Installed) -> Iterator[F
     yield replace(finding, message=message)
 
 
-def _explain(name: str, torch_abi: bool, torch: Installed) -> Finding:
-    if not name.startswith(_SHIM):
-        return symbols.missing_symbol(name, torch_cxx11_abi=torch_abi, exported=torch.exports)
-    message = f"The binary needs {name}, a stable-ABI function that this torch does not export."
-    fix = "Use a torch at least as new as its TORCH_TARGET_VERSION, or lower that and rebuild."
-    return Finding("torch-abi-mismatch", "error", message, fix, evidence=name)
+def _has_twin(name: str, torch: Installed) -> bool:
+    """Whether torch exports the same function with the other std::string."""
+    wanted, is_new = symbols.without_abi(name), bool(symbols.string_abi(name))
+    last = symbols.qualified_name(name).partition("<")[0].partition("[")[0].rpartition("::")[2]
+    stem = "" if last.startswith("operator") else last.lstrip("~")
+    return any(
+        stem in other and ("cxx11" in other) is not is_new and symbols.without_abi(other) == wanted
+        for other in torch.exports
+    )
 
 
-def abi_by_table(use: TorchUse, torch: str, build: str, platform: str) -> Iterator[Finding]:
+def by_table(use: TorchUse, torch: str, build: str, platform: str) -> Iterator[Finding]:
     """With no torch to read, only a warning: one built from source may differ from the table."""
     ours, theirs = use.shown_abi, compat.cxx11_abi(torch, build, platform)
+    loaded = LoadedTorch(torch, theirs, cpu_only=build == "cpu")
+    known = (name for name in use.names if loaded.release and torch_symbols.table().find(name))
     if ours is not None and ours != theirs:
         message = (
             f"{use.binary.path} was compiled with _GLIBCXX_USE_CXX11_ABI={ours:d}, but the "
             f"official torch {torch}+{build} with {theirs:d}."
         )
         yield Finding("cxx11-abi-mismatch", "warning", message, "Rebuild it against that torch.")
+    elif loaded.is_release and (lacking := [n for n in known if not is_exported(n, loaded)]):
+        finding = torch_symbols.explain(lacking[0], loaded)
+        message = finding.message.replace("The binary", use.binary.path, 1)
+        yield replace(finding, severity="warning", message=message)
 
 
 def floor(binaries: Iterable[Binary], library: str) -> str | None:

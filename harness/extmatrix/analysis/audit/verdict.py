@@ -10,6 +10,7 @@ from extmatrix.analysis.audit.facts import Binary, Facts, Target
 from extmatrix.analysis.audit.inputs import mentions
 from extmatrix.analysis.audit.installed import Installed, survey
 from extmatrix.analysis.symbols import demangle
+from extmatrix.analysis.torch_symbols import table
 from extmatrix.model import ArchList, Finding
 
 _SEVERITIES = ("error", "warning", "info")
@@ -31,6 +32,8 @@ class Audit:
         callers = [use for use in self.uses if use.unstable] or self.uses
         abis = {use.cxx11_abi for use in callers} - {None}
         stable = [use.stable_abi for use in self.uses if use.stable_abi is not None]
+        versions = [abi.torch_versions(use, self.target, _platform(facts)) for use in self.uses]
+        every = table().versions
         return {
             **_contents(facts.binaries, facts.code),
             "kernel_count": len(facts.kernels),
@@ -39,8 +42,9 @@ class Audit:
             "wheel_bytes": facts.wheel_bytes,
             "torch": self.target.torch,
             "torch_build": self.target.torch_build,
+            "torch_versions": [each for each in every if all(each in own for own in versions)],
             "gpus": [asdict(gpu) for gpu in self.gpus],
-            "binaries": [_binary_json(use) for use in self.uses],
+            "binaries": list(map(_binary_json, self.uses, versions)),
             "skipped": list(self.skipped),
             "findings": [finding.to_json() for finding in self.findings],
         }
@@ -73,10 +77,10 @@ def _linking(
     use: abi.TorchUse, facts: Facts, target: Target, installed: Installed | None
 ) -> Iterator[Finding]:
     if installed:
-        yield from abi.missing_symbols(use, facts, installed)
+        yield from abi.missing_symbols(use, facts, target, installed)
         yield from loading.missing_libraries(use.binary, facts, installed)
     elif target.torch and target.torch_build and compat.numbers(target.torch):
-        yield from abi.abi_by_table(use, target.torch, target.torch_build, _platform(facts))
+        yield from abi.by_table(use, target.torch, target.torch_build, _platform(facts))
     yield from loading.rpath_leaks(use.binary)
 
 
@@ -152,7 +156,7 @@ def _contents(binaries: Sequence[Binary], code: ArchList) -> dict[str, Any]:
     }
 
 
-def _binary_json(use: abi.TorchUse) -> dict[str, Any]:
+def _binary_json(use: abi.TorchUse, torch_versions: list[str]) -> dict[str, Any]:
     binary = use.binary
     missing = [demangle(name) for name in (use.missing or ())[:_LISTED_SYMBOLS]]
     return {
@@ -165,6 +169,7 @@ def _binary_json(use: abi.TorchUse) -> dict[str, Any]:
         "kernel_count": len(binary.kernels),
         "cxx11_abi": use.cxx11_abi,
         "stable_abi": use.stable_abi,
+        "torch_versions": torch_versions,
         "unstable_symbol_count": len(use.unstable),
         "unstable_symbols": [demangle(name) for name in use.unstable[:5]],
         "missing_symbols": None if use.missing is None else missing,

@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from extmatrix.analysis import symbols
-from extmatrix.analysis.diagnose.facts import torch_cxx11_abi
+from extmatrix import compat
+from extmatrix.analysis import symbols, torch_symbols
 from extmatrix.analysis.diagnose.scan import Hit
+from extmatrix.analysis.missing_symbols import library_of, missing_symbol
+from extmatrix.analysis.torch_symbols import LoadedTorch
 from extmatrix.model import Finding
 
 _MOST_NAMED = 12
 _TORCH_LIBRARY = re.compile(r"(lib|-l)?(c10|torch|shm)")
 _CUDA_LIBRARY = re.compile(r"(lib|-l)?(cu[a-zA-Z]|nv[a-zA-Z]|nccl|npp)")
-_LINKED_TORCH = "torch's libraries"
+_TORCH_TITLE = "torch's libraries ({})"
 
 
 def findings(hits: Sequence[Hit], facts: Mapping[str, str]) -> Iterator[tuple[Hit, Finding]]:
@@ -24,16 +26,16 @@ def findings(hits: Sequence[Hit], facts: Mapping[str, str]) -> Iterator[tuple[Hi
         if "library" not in hit.groups:
             undefined.setdefault(next(iter(hit.groups.values()), ""), hit)
 
-    abi = torch_cxx11_abi(facts)
+    torch = _loaded_torch(facts)
     by_cause: dict[str, list[tuple[Hit, Finding]]] = defaultdict(list)
     libraries = {_file_name(path): hit for path, hit in reversed(files.items())}
     explained = 0
-    torch_unlinked = _torch_is_unlinked(undefined)
+    unlinked = _unlinked_torch_libraries(undefined, torch)
     for symbol, hit in undefined.items():
-        finding = symbols.missing_symbol(symbol, torch_cxx11_abi=abi)
-        if torch_unlinked and symbols.is_torch_symbol(symbol):
-            libraries.setdefault(_LINKED_TORCH, hit)
-        elif "symbol" not in hit.groups and (library := symbols.library_of(symbol)):
+        finding = missing_symbol(symbol, torch)
+        if unlinked and _is_in_torch_library(symbol, unlinked):
+            libraries.setdefault(_TORCH_TITLE.format(", ".join(unlinked)), hit)
+        elif "symbol" not in hit.groups and (library := library_of(symbol)):
             _add_library(libraries, *library, hit)
         elif not (files and finding.cause == "source-error" and _wanted_by_library(hit)):
             by_cause["main" if hit.name == "undefined-main" else finding.cause].append(
@@ -47,13 +49,16 @@ def findings(hits: Sequence[Hit], facts: Mapping[str, str]) -> Iterator[tuple[Hi
         yield first, _missing_libraries(list(libraries), first, explained)
     for (hit, finding), *others in by_cause.values():
         more = f" Undefined for the same reason: {len(others)} more." if others else ""
-        yield (
-            hit,
-            replace(
-                finding,
-                message=finding.message + more,
-            ),
-        )
+        yield hit, replace(finding, message=finding.message + more)
+
+
+def _loaded_torch(facts: Mapping[str, str]) -> LoadedTorch:
+    version = facts.get("torch")
+    # conda-forge's torch has a CUDA version too, so that alone does not show whose build it is.
+    if version and "+" not in version and compat.minor(version) == (2, 6) and "torch_cuda" in facts:
+        version += f"+{compat.build_of_cuda(facts['torch_cuda'])}"
+    abi = {"0": False, "1": True}.get(facts.get("torch_cxx11_abi", ""))
+    return LoadedTorch(version, abi, cpu_only="cpu_torch" in facts or "+cpu" in (version or ""))
 
 
 def _file_name(path: str) -> str:
@@ -64,16 +69,26 @@ def _wanted_by_library(hit: Hit) -> bool:
     return bool(re.search(r"\.so[\d.]{0,20}: undefined reference", hit.evidence))
 
 
-def _torch_is_unlinked(undefined: Mapping[str, Hit]) -> bool:
-    """At link time, a wrong ABI loses only symbols that hold a string; no torch loses all."""
-    abis = [
-        symbols.string_abi(symbol)
+def _unlinked_torch_libraries(undefined: Mapping[str, Hit], torch: LoadedTorch) -> list[str]:
+    """As `-lc10`. If the linker misses a symbol that torch exports, its library was not given."""
+    names = [
+        symbol
         for symbol, hit in undefined.items()
         if "symbol" not in hit.groups
         and symbols.is_torch_symbol(symbol)
         and not _wanted_by_library(hit)
     ]
-    return abis.count(None) >= 3 and abis.count(None) > len(abis) / 2
+    exports = (torch_symbols.table().find(n) for n in names if torch_symbols.is_exported(n, torch))
+    if found := sorted({f"-l{export.library}" for export in exports if export}):
+        return found
+    # The table has no names of Windows or macOS, where one ABI leaves few other reasons.
+    foreign = sum(not symbols.is_whole_linux_symbol(name) for name in names)
+    return ["-lc10", "-ltorch_cpu"] if foreign >= 3 else []
+
+
+def _is_in_torch_library(symbol: str, libraries: Sequence[str]) -> bool:
+    export = torch_symbols.table().find(symbol)
+    return f"-l{export.library}" in libraries if export else symbols.is_torch_symbol(symbol)
 
 
 def _add_library(libraries: dict[str, Hit], title: str, stem: str, hit: Hit) -> None:
@@ -100,8 +115,8 @@ def _missing_libraries(names: list[str], first: Hit, references: int) -> Finding
 
 def _fix(name: str, loading: bool) -> str:
     file = name.rpartition("(")[2].rstrip(")")
-    if name == _LINKED_TORCH:
-        return "Link ${TORCH_LIBRARIES} (-ltorch -ltorch_cpu -lc10), after the object files."
+    if name == _TORCH_TITLE.format(file):
+        return f"Link {file.replace(',', '')} (in CMake, ${{TORCH_LIBRARIES}}) after the objects."
     if file in ("-lcuda", "libcuda"):
         return "Link -lcuda, from the toolkit's lib64/stubs on a machine with no driver."
     if re.match(r"(lib)?torch_cuda_(cu|cpp)", file):
