@@ -1,12 +1,15 @@
 """extmatrix init"""
 
 import shlex
+import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from extmatrix.cli.options import Backend
 from extmatrix.model.errors import InputError
 
 
@@ -18,11 +21,29 @@ class Server(StrEnum):
 def command(
     path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The project's folder.")] = Path(),
     ci: Annotated[Server | None, typer.Option(help="Also write a nightly workflow.")] = None,
+    probe: Annotated[
+        bool,
+        typer.Option(
+            "--probe",
+            help="Run the project's build in a cell, without compiling, to learn its settings.",
+        ),
+    ] = False,
+    torch: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="Use only this torch, whatever the project asks for."),
+    ] = None,
+    backend: Annotated[Backend, typer.Option(help="Where --probe runs the build.")] = Backend.LOCAL,
 ) -> None:
-    """Write a matrix.yaml and a noxfile for an existing project. Overwrites nothing."""
+    """Write a matrix.yaml and a noxfile for an existing project. Loses nothing of yours."""
     from extmatrix.adopt.init import MATRIX, initialise
+    from extmatrix.environments.backends import Settings
 
-    done = initialise(path, ci and ci.value)
+    if probe:
+        from extmatrix.cli.running import require_linux
+
+        require_linux()
+    settings = Settings(backend.value) if probe else None
+    done = initialise(path, ci and ci.value, settings, torch, partial(print, file=sys.stderr))
     for verb, files in (("Wrote", done.written), ("Kept the existing", done.kept)):
         for file in files:
             print(f"{verb} {file}")

@@ -1,7 +1,5 @@
 import codecs
 import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -13,8 +11,8 @@ from extmatrix.matrix.config import load_matrix
 from extmatrix.matrix.plan import Selection, select
 from extmatrix.model import Arch
 from extmatrix.model.errors import InputError
-from support import ROOT, extmatrix
-from support.cells import run, tiny, verdict, write
+from support import FIXTURES, ROOT, extmatrix
+from support.cells import write
 
 SETUP = "from torch.utils.cpp_extension import CUDAExtension\n{}\nsetup(name='ops', {})\n"
 
@@ -48,47 +46,27 @@ def test_each_sample_gets_the_settings_of_our_own_matrix(sample, tmp_path):
     assert (cell.extension.env, cell.extension.test, cell.extension.bench) == ({}, None, None)
 
 
-@pytest.mark.parametrize(
-    ("lines", "env"),
-    [
-        ("os.getenv('FORCE_ONLY_CUDA')\nos.getenv('FORCE_CUDA', '0') == '1'", {"FORCE_CUDA": "1"}),
-        ('os.environ.get("OPS_WITH_CUDA", "OFF") == "ON"', {"OPS_WITH_CUDA": "ON"}),
-        ('os.getenv("OPS_FORCE_BUILD", "FALSE") == "TRUE"', {"OPS_FORCE_BUILD": "TRUE"}),
-        ('if os.getenv(\n    "FORCE_CUDA", "no"\n) == "yes": pass', {"FORCE_CUDA": "yes"}),
-        ("os.getenv('SKIP_BUILD_CUDA'), os.getenv('NO_CUDA_EXT'), os.getenv('FORCE_ONLY_CPU')", {}),
-        ("# os.getenv('FORCE_CUDA')\nos.environ['USE_CUDA_GRAPHS']", {}),
-    ],
-)
-def test_switches(tmp_path, lines, env):
-    assert planned(cuda_project(tmp_path, lines)).extension.env == env
+def test_nothing_is_run_and_nothing_narrowed_on_a_guess(tmp_path):
+    lines = "open('ran', 'w'), os.getenv('FORCE_CUDA'), ['-arch=sm_70', '-std=c++17']"
+    cuda_project(tmp_path, lines)
+    assert "init --probe" in extmatrix("init", cwd=tmp_path, expect=0).stdout
+    cell = planned(tmp_path)
+    assert (cell.arch, cell.extension.env, cell.extension.assume_gpu) == ("8.0;9.0+PTX", {}, True)
+    assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(
-    ("lines", "assumed"),
-    [
-        ("cuda = torch.cuda.is_available()", True),
-        ("arch = torch.cuda.get_device_capability()", True),
-        ("cuda = torch.cuda.is_available() or os.getenv('FORCE_CUDA')", False),
-        ("cuda = CUDA_HOME is not None", False),
-    ],
-)
-def test_a_gpu_is_assumed_only_where_no_switch_will_do(tmp_path, lines, assumed):
-    assert planned(cuda_project(tmp_path, lines)).extension.assume_gpu == assumed
+def test_a_standard_for_another_back_end_keeps_the_newest_torch(tmp_path):
+    planned(
+        folder := shutil.copytree(FIXTURES / "projects/init-cxx17-other-backend", tmp_path / "a")
+    )
+    assert torches(folder) == ["2.11", "2.6", "2.16"]
 
 
-@pytest.mark.parametrize(
-    ("lines", "arch", "cuda"),
-    [
-        ("nvcc = ['-gencode', 'arch=compute_80,code=sm_80']", "project", "13.0"),
-        ("nvcc = ['-arch=sm_70']", "project", "12.8"),  # which CUDA 13 dropped
-        ("os.environ['TORCH_CUDA_ARCH_LIST'] = '7.0;8.6+PTX'", "project", "12.8"),
-        ("nvcc = [] if os.getenv('TORCH_CUDA_ARCH_LIST') else ['-arch=sm_70']", None, "13.0"),
-        ("os.environ.setdefault('TORCH_CUDA_ARCH_LIST', '7.0')", None, "13.0"),
-    ],
-)
-def test_architectures_of_its_own(tmp_path, lines, arch, cuda):
-    cell = planned(cuda_project(tmp_path, lines))
-    assert (cell.arch, cell.cuda) == (arch or "8.0;9.0+PTX", cuda)
+def test_one_torch_may_be_named(tmp_path):
+    cuda_project(tmp_path, keywords="install_requires=['torch<2.8']")
+    assert "such as 2.11" in extmatrix("init", tmp_path, "--torch", "new", expect=2).stderr
+    initialise(tmp_path, torch="2.16")
+    assert torches(tmp_path) == ["2.16"]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +79,6 @@ def test_architectures_of_its_own(tmp_path, lines, arch, cuda):
         ("install_requires=['torch<2.3; os_name==\"nt\"']", "3.12", ["2.11", "2.6", "2.16"]),
         ("python_requires='>=3.13.1'", "3.13", ["2.11", "2.6", "2.16"]),
         ("python_requires='<3.11'", "3.10", ["2.11", "2.6", "2.14"]),
-        ("extra=['-std=c++17']", "3.12", ["2.11", "2.6", "2.13"]),
-        ("extra=['-std=c++17' if old else '-std=c++20']", "3.12", ["2.11", "2.6", "2.16"]),
     ],
 )
 def test_limits(tmp_path, keywords, python, expected):
@@ -113,12 +89,6 @@ def test_limits(tmp_path, keywords, python, expected):
 def test_an_old_torch_gets_a_compiler_that_its_toolkit_takes(tmp_path):
     cell = planned(cuda_project(tmp_path, keywords="install_requires=['torch==2.1.*']"))
     assert (cell.torch, cell.cuda, cell.compiler, cell.python) == ("2.1", "12.1", "gcc-11", "3.11")
-
-
-def test_a_cmake_file_that_the_wheel_does_not_use_is_ignored(tmp_path):
-    cmake = "set(CMAKE_CXX_STANDARD 17)\nset(CMAKE_CUDA_ARCHITECTURES 70)\n"
-    assert planned(cuda_project(tmp_path, files={"CMakeLists.txt": cmake})).arch == "8.0;9.0+PTX"
-    assert "2.16" in torches(tmp_path)
 
 
 def test_this_machines_gpu_is_served(tmp_path):
@@ -216,17 +186,3 @@ def test_the_workflow_goes_to_the_top_of_the_repository(tmp_path):
     initialise(cuda_project(tmp_path / "my ops"), "github")
     workflow = yaml.safe_load((tmp_path / ".github/workflows/extmatrix.yml").read_text())
     assert workflow["env"]["MATRIX"] == "my ops/matrix.yaml"
-
-
-@pytest.mark.real
-def test_the_files_work_as_they_are(tmp_path):
-    switch = '__import__("os").getenv("FORCE_CUDA") == "1"'
-    folder = tiny(tmp_path / "tiny", WITH_CUDA=switch)
-    extmatrix("init", cwd=folder, expect=0)
-    listing = subprocess.check_output([sys.executable, "-m", "nox", "-l"], cwd=folder, text=True)
-    assert "* tiny-torch2.11-cuda13.0-gcc13-py3.12-sm80_90ptx" in listing
-    shutil.copy(ROOT / "matrix.lock", folder)  # to keep its pins, and so to download nothing
-    extmatrix("lock", cwd=folder, expect=0)
-    (cell,) = run(folder, expect=0, env={"CUDA_VISIBLE_DEVICES": ""}).cells
-    assert verdict(cell) == ("built", "no-gpu")
-    assert [test["outcome"] for test in cell["tests"]] == ["passed"]

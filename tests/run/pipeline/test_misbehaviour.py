@@ -26,19 +26,16 @@ shutil.copy(glob.glob(sys.base_prefix + "/lib/libz.so*")[0], "tiny/_C.so")
 setup(name="tiny", version="1", packages=["tiny"], package_data={"tiny": ["*.so"]})
 """
 FETCHES = """
-import os, urllib.error
-if os.getenv("TINY_FORCE_BUILD", "FALSE") == "TRUE":
-    raise SystemExit("would compile")
-print("Guessing wheel URL")
-raise urllib.error.URLError("no network")
+import os, socket, urllib.request
+from setuptools import Extension, setup
+if os.getenv("TINY_FORCE_BUILD", "FALSE") != "TRUE":
+    with socket.socket() as deaf:  # bound and not listening, so it refuses
+        deaf.bind(("127.0.0.1", 0))
+        urllib.request.urlopen("http://127.0.0.1:%d/tiny.whl" % deaf.getsockname()[1])
+setup(name="tiny", version="1", ext_modules=[Extension("tiny._C", ["module.cpp"])])
 """
 PURE = "from setuptools import setup\nsetup(name='tiny', version='1', packages=['tiny'])\n"
 LOADS = "from torch.utils.cpp_extension import load\ndef get():\n    return load('_C', [])\n"
-OPTIONAL = """
-from setuptools import Extension, setup
-fast = Extension("tiny._C", ["module.cpp"], optional=True)
-setup(name="tiny", version="1", packages=["tiny"], ext_modules=[fast])
-"""
 # Two libraries with no Python entry point that register one operator, and cannot share a process.
 TWINS = """
 from setuptools import Extension, setup
@@ -77,11 +74,6 @@ CASES = {
     "fetches": (CPU, {"setup.py": FETCHES}, {}),
     "compiles_on_use": (CUDA, {"setup.py": PURE, "tiny/__init__.py": LOADS}, {}),
     "fallback": (CPU, {"tiny/__init__.py": FALLBACK, "answer.h": UNDEFINED}, {}),
-    "optional": (
-        CPU,
-        {"setup.py": OPTIONAL, "tiny/__init__.py": FALLBACK, "answer.h": "#error x\n"},
-        {},
-    ),
     "twins": (CPU, {"setup.py": TWINS, "twin.cpp": TWIN, "tiny/__init__.py": FALLBACK}, {}),
     "old_abi": (CPU, {"module.cpp": OLD_ABI + "int use() { return ANSWER; }\n"}, {}),
     "short_sdist": ({**CPU, "release": True}, {"MANIFEST.in": None}, {}),
@@ -113,7 +105,6 @@ def results(tmp_path_factory):
         ("fetches", "prebuilt-download", 'env: {TINY_FORCE_BUILD: "TRUE"}'),
         ("compiles_on_use", "cpu-only-build", '`route: jit` and `import: "tiny:get"`'),
         ("fallback", "source-error", "absent()"),
-        ("optional", "source-error", "#error x"),
         ("old_abi", "cxx11-abi-mismatch", "c10::Device::Device"),
         ("short_sdist", "sdist-incomplete", "include answer.h"),
     ],

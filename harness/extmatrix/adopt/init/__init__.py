@@ -1,6 +1,7 @@
 """A project's first matrix file, noxfile and workflow."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from extmatrix.adopt.ci import origin, workflows
 from extmatrix.adopt.init import matrix_file
 from extmatrix.adopt.init.choice import choose
 from extmatrix.adopt.init.traits import read_traits
+from extmatrix.environments.backends import Settings
+from extmatrix.environments.sources.scripts import text_of
 from extmatrix.matrix.config import load_matrix, this_platform
 from extmatrix.model.errors import InputError
 from extmatrix.system import machine
@@ -21,6 +24,10 @@ import extmatrix
 extmatrix.add_sessions()
 """
 SHARDS = 4
+_UNSURVEYED = (
+    "None of the project was run, so its switches and flags are unknown. "
+    "`extmatrix init --probe` writes matrix.yaml again, from a survey of the build."
+)
 
 
 @dataclass(frozen=True)
@@ -70,18 +77,46 @@ def _workflow(project: Path, server: str) -> tuple[Path, str, list[str]]:
     return (project if root == here else root) / file, text, notes
 
 
-def initialise(project: Path, server: str | None = None) -> Scaffold:
-    """Write those of the files that are not there. All are worked out before any is written."""
+def _matrix(
+    project: Path, probe: Settings | None, torch: str | None, say: Callable[[str], None]
+) -> tuple[str, list[str]]:
+    traits, gpus = read_traits(project), tuple(gpu.arch for gpu in machine.gpus())
+    notes = [_UNSURVEYED]
+    if probe:
+        from extmatrix.adopt.init.probe import probe as survey
+
+        cell = choose(traits, this_platform(), gpus, torch).first
+        traits = survey(project / MATRIX, traits, cell, probe, say)
+        notes = list(traits.notes)
+    return matrix_file.render(traits, choose(traits, this_platform(), gpus, torch)), notes
+
+
+def initialise(
+    project: Path,
+    server: str | None = None,
+    probe: Settings | None = None,
+    torch: str | None = None,
+    say: Callable[[str], None] = lambda message: None,
+) -> Scaffold:
+    """Write those of the files that are not there. All are worked out before any is written.
+
+    With `probe`, the project's build is surveyed on that back end, and a matrix file that is
+    still as plain `init` wrote it is replaced.
+    """
     if not project.is_dir():
         problem = "is not a folder" if project.exists() else "does not exist"
         raise InputError(f"{project} {problem}.", "Name the folder that holds the extension.")
     matrix, noxfile = project / MATRIX, project / "noxfile.py"
     files = {matrix: "", noxfile: NOXFILE}
+    notes: list[str] = []
     if not os.path.lexists(matrix):
-        traits = read_traits(project)
-        choice = choose(traits, this_platform(), tuple(gpu.arch for gpu in machine.gpus()))
-        files[matrix] = matrix_file.render(traits, choice)
-    notes = []
+        files[matrix], notes = _matrix(project, probe, torch, say)
+    elif probe:
+        if matrix.is_symlink() or text_of(matrix) != _matrix(project, None, None, say)[0]:
+            message = f"{matrix} exists, and is not as plain `init` writes it."
+            raise InputError(message, "Move it away to have it written anew.")
+        files[matrix], notes = _matrix(project, probe, torch, say)
+        matrix.unlink()
     if noxfile.is_file() and "add_sessions" not in decode(noxfile.read_bytes()):
         notes.append(f"Add `import extmatrix` and `extmatrix.add_sessions()` to {noxfile}.")
     if server:

@@ -1,16 +1,18 @@
 """The first cells for a project: the usual one, or the nearest that its own limits allow."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from extmatrix import compat
 from extmatrix.adopt.init.traits import Traits
 from extmatrix.matrix.plan import judge
-from extmatrix.model import Arch, ArchList, Cell, Extension, Source
+from extmatrix.model import Arch, ArchList, Cell
 from extmatrix.model.errors import InputError
 
 USUAL_TORCH = "2.11"
@@ -50,8 +52,7 @@ def _versions(traits: Traits, python: str, standard: int | None) -> Iterator[str
 
 def _fitting(traits: Traits, platform: str, arch: str, standard: int | None) -> Iterator[Cell]:
     """The cells that the planner has nothing against, and that need no index but PyPI."""
-    extension = Extension(traits.name, Source("path", "."), kernels=traits.kernels)
-    extension = replace(extension, route="cmake") if traits.route == "cmake" else extension
+    extension = replace(traits.extension, route=traits.route)
     for python in _PYTHONS:
         if any(f"{python}.{patch}" in traits.python for patch in range(30)):
             for torch, compiler in product(_versions(traits, python, standard), _COMPILERS):
@@ -63,22 +64,31 @@ def _fitting(traits: Traits, platform: str, arch: str, standard: int | None) -> 
                     yield cell
 
 
-def choose(traits: Traits, platform: str, gpus: tuple[Arch, ...] = ()) -> Choice:
-    """`gpus` are this machine's, which the first cell should be able to run on."""
-    own, named = traits.scripts.own_archs()
-    usual = ArchList.parse(USUAL_ARCHS)
+def _only(traits: Traits, torch: str) -> Traits:
+    if not re.fullmatch(r"\d+\.\d+(\.\d+)?", torch):
+        raise InputError(f"--torch {torch} is not a release.", "Give one such as 2.11.")
+    return replace(traits, torch=(Requirement(f"torch=={torch}.*"),))
+
+
+def choose(
+    traits: Traits, platform: str, gpus: tuple[Arch, ...] = (), torch: str | None = None
+) -> Choice:
+    """`gpus` are this machine's, for the first cell to run on. `torch` overrides every limit."""
+    traits = _only(traits, torch) if torch else traits
+    own, standard, usual = traits.own_archs, traits.standard, ArchList.parse(USUAL_ARCHS)
     unserved = tuple(gpu for gpu in gpus if not compat.code_kind(usual, gpu))
-    wanted = ArchList(named) if own else replace(usual, cubins=(*usual.cubins, *unserved))
+    wanted = ArchList(own) if own else replace(usual, cubins=(*usual.cubins, *unserved))
+    if traits.one_arch:
+        wanted = ArchList(gpus[:1] or usual.cubins[:1])
     fallback = "project" if own else USUAL_ARCHS
-    standard = traits.scripts.standard()
-    # What was read from a script may stand under an `if`, so it gives way if nothing fits.
-    for arch, cxx in product((str(wanted) or fallback, fallback), (standard and standard[0], None)):
+    # The script may choose otherwise in another cell, so what was seen gives way if nothing fits.
+    for arch, cxx in product((str(wanted), fallback), (standard and standard[0], None)):
         if found := list(_fitting(traits, platform, arch, cxx)):
             first = found[0]
             alike = sorted((c.torch for c in found if _same_tools(c, first)), key=compat.numbers)
             floor = min(compat.minor(OLDEST_NIGHTLY), compat.minor(first.torch))
-            recent = [torch for torch in alike if compat.minor(torch) >= floor]
-            ends = (torch for torch in (recent[0], recent[-1]) if torch != first.torch)
+            recent = [each for each in alike if compat.minor(each) >= floor]
+            ends = (each for each in (recent[0], recent[-1]) if each != first.torch)
             return Choice(replace(first, arch="project") if own else first, tuple(ends))
     limits = ", ".join([*map(str, traits.torch), f"Python {traits.python or 'of any version'}"])
     raise InputError(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from extmatrix import compat
 from extmatrix.adopt.init.choice import Choice
 from extmatrix.adopt.init.traits import Traits
-from extmatrix.environments.sources.scripts import CUDA_SWITCH, GPU_QUESTION, SOURCE_SWITCH
+from extmatrix.model import ROUTES
 
 
 def _scalar(text: str) -> str:
@@ -20,38 +20,39 @@ def _list(items: tuple[str, ...]) -> str:
     return f"[{', '.join(map(_scalar, items))}]"
 
 
-def _variables(traits: Traits) -> Iterator[str]:
-    scripts = traits.scripts
-    cuda = scripts.switch(CUDA_SWITCH) if traits.cuda else None
-    source = scripts.switch(SOURCE_SWITCH)
-    if cuda or source:
-        yield "env:"
-    if cuda:
-        yield f'  {cuda.name}: "{cuda.value}" # {cuda.where}: compile CUDA with no GPU in sight'
-    if source:
-        yield f'  {source.name}: "{source.value}" # {source.where}: compile, and download no binary'
-    if traits.kernels and not cuda and (where := scripts.find(GPU_QUESTION)):
-        yield f"assume_gpu: true # {where} looks for a GPU, and builds see none"
+def _switches(traits: Traits) -> Iterator[str]:
+    extension, reasons = traits.extension, traits.reasons
+    if extension.env:
+        yield "env: # a survey of the build showed that it needs these"
+    for name, value in extension.env.items():
+        yield f"  {_scalar(name)}: {json.dumps(value)} # read at {reasons[name]}"
+    if extension.assume_gpu and traits.surveyed:
+        yield f"assume_gpu: true # {reasons['assume_gpu']} looks for a GPU, and builds see none"
+    elif extension.assume_gpu:
+        yield "assume_gpu: true # builds see no GPU; if this one asks, it is told of one"
 
 
 def _settings(traits: Traits) -> Iterator[str]:
-    yield "path: ."
-    if traits.subdirectory:
-        yield f"subdirectory: {traits.subdirectory}"
-    if not traits.route_is_found:
-        yield f"route: {traits.route} # installing it compiles nothing"
-    if traits.entry:
-        yield f"import: {_scalar(traits.entry)} # what calls load()"
-    if not traits.kernels:
-        yield "kernels: false # it has no .cu file, so no device code is expected"
-    yield from _variables(traits)
-    if traits.requires:
-        yield f"requires: {_list(traits.requires)} # the tests need these"
-    if traits.tests:
-        yield f"test: {_list(traits.tests)}"
-    elif traits.tests is not None and traits.route != "cmake":
+    extension, source = traits.extension, traits.extension.source
+    above = "" if source.location == "." else " # the build reads files above its own folder"
+    yield f"path: {source.location}{above}"
+    if source.subdirectory:
+        yield f"subdirectory: {_scalar(source.subdirectory)}"
+    if extension.route != "auto":
+        yield f"route: {extension.route} # installing it compiles nothing"
+    if extension.import_name:
+        yield f"import: {_scalar(extension.import_name)} # what calls load()"
+    if not extension.kernels:
+        why = "nvcc compiled nothing in a survey" if traits.surveyed else "it has no .cu file"
+        yield f"kernels: false # {why}, so no device code is expected"
+    yield from _switches(traits)
+    if extension.requires:
+        yield f"requires: {_list(extension.requires)} # the tests need these"
+    if extension.test:
+        yield f"test: {_list(extension.test)}"
+    elif extension.test is not None and not ROUTES[traits.route].by_cmake:
         yield "# No tests were found, so cells end as `built`. Add tests/, or set `test`."
-    if traits.foreign_bench:
+    if extension.bench == "":
         yield "bench: false # bench.py has no bench_* function"
 
 
@@ -65,7 +66,9 @@ def _defaults(traits: Traits, choice: Choice) -> Iterator[str]:
     if not traits.cuda:
         yield "cuda: none"
     elif first.arch == "project":
-        yield f"arch: project # {traits.scripts.own_archs()[0]} chooses the GPU architectures"
+        yield f"arch: project # it chooses its own: {', '.join(map(str, traits.own_archs))}"
+    elif traits.one_arch:
+        yield f'arch: "{first.arch}" # it compiles for one GPU at a time, so name one to a row'
     else:
         yield f'arch: "{first.arch}" # as in TORCH_CUDA_ARCH_LIST'
 
@@ -74,7 +77,7 @@ def _rows(traits: Traits, choice: Choice) -> Iterator[str]:
     first = choice.first
     if traits.torch:
         yield f"# The project needs {', '.join(dict.fromkeys(map(str, traits.torch)))}."
-    if standard := traits.scripts.standard():
+    if standard := traits.standard:
         beyond = [v for v in compat.TORCH_VERSIONS if compat.cxx_standard(v) > standard[0]]
         if beyond:
             yield f"# {standard[1]} asks for C++{standard[0]}: too old from torch {beyond[0]} on."
@@ -92,7 +95,7 @@ def render(traits: Traits, choice: Choice) -> str:
         "version: 1",
         "",
         "extensions:",
-        f"  {_scalar(traits.name)}:",
+        f"  {_scalar(traits.extension.name)}:",
         *(f"    {line}" for line in _settings(traits)),
         "",
         "defaults:",

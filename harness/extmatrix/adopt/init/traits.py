@@ -1,23 +1,25 @@
-"""Reading a project for all that its matrix file must say."""
+"""What a project's files say that its matrix file needs. None of the project is run."""
 
 import configparser
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from extmatrix.environments.sources import modules, read_project
 from extmatrix.environments.sources.project import declared_requirements, read_pyproject
-from extmatrix.environments.sources.scripts import BUILDS_AHEAD, Scripts, text_of
-from extmatrix.model import Extension, Source
+from extmatrix.environments.sources.scripts import Scripts, text_of
+from extmatrix.model import JIT, ROUTES, Arch, Extension, Source
 from extmatrix.model.errors import InputError
+from extmatrix.model.survey import Setup
 
 MOST_FILES = 50_000
 _NATIVE = (".cu", ".cpp", ".cc", ".cxx", ".c")
@@ -25,23 +27,28 @@ _OUTPUT = ("build", "dist", "_skbuild", "results", "node_modules", "__pycache__"
 _NOT_ITS_OWN = {"third_party", "thirdparty", "3rdparty", "external", "extern", "vendor", "examples"}
 # A script that only evaluates a model is often called test_*.py too.
 _HAS_TESTS = re.compile(r"(?m)^(?:def test_|class \w*Test|class \w+\(.*Test)")
+_BUILDS_AHEAD = r"ext.modules|Extension\b|(?i:cmake|meson)|scikit.build"
+_UNNAMED = Extension("", Source("path", "."))
+_TEST_SCRIPTS = ("test.py", "tests.py")  # pytest runs these only if they are named
 
 
 @dataclass(frozen=True)
 class Traits:
-    name: str
-    route: str
-    route_is_found: bool  # by a run, with no `route` key
-    entry: str | None  # what compiles a JIT extension
-    subdirectory: str  # the folder that `entry` is imported from
+    extension: Extension  # its `test` is None where a run finds the tests by itself
+    route: str  # the one that a run takes with those settings
     cuda: bool
-    kernels: bool
-    scripts: Scripts
     python: SpecifierSet
     torch: tuple[Requirement, ...]
-    tests: tuple[str, ...] | None  # None: in the usual place
-    requires: tuple[str, ...]  # needed by the tests, and not found by a run
-    foreign_bench: bool  # its bench.py is not one of ours
+    # Only a survey gives the rest.
+    surveyed: bool = False
+    reasons: dict[str, str] = field(default_factory=dict)  # the place behind a setting
+    own_archs: tuple[Arch, ...] = ()  # compiled whatever the list says
+    one_arch: bool = False  # it compiles for the GPU that it sees
+    standard: tuple[int, str] | None = None  # the C++ that it passes, and where
+    notes: tuple[str, ...] = ()
+
+    def with_settings(self, **settings: Any) -> "Traits":
+        return replace(self, extension=replace(self.extension, **settings))
 
 
 def _walk(project: Path) -> Iterator[Path]:
@@ -73,8 +80,8 @@ def _metadata(project: Path, key: str, setup_key: str) -> str:
     return str(next(filter(None, places), ""))
 
 
-def _torch(project: Path) -> Iterator[Requirement]:
-    for line in declared_requirements(project, read_pyproject(project)):
+def _torch(lines: Iterable[str]) -> Iterator[Requirement]:
+    for line in lines:
         with suppress(InvalidRequirement):
             # A build's label, as in 2.4.0+cu121, is no limit on the version.
             requirement = Requirement(re.sub(r"(?<=\d)\+\w+", "", line.strip()))
@@ -83,6 +90,10 @@ def _torch(project: Path) -> Iterator[Requirement]:
 
 
 def _tests(project: Path, found: list[Path], named: bool) -> tuple[str, ...] | None:
+    scripts = [path for path in found if path.name in _TEST_SCRIPTS]
+    if scripts and scripts == found:
+        return tuple(path.as_posix() for path in scripts)
+    found = [path for path in found if path not in scripts]
     if not named and any((project / usual).is_dir() for usual in ("tests", "test")):
         return None
 
@@ -92,7 +103,8 @@ def _tests(project: Path, found: list[Path], named: bool) -> tuple[str, ...] | N
     return tuple(dict.fromkeys(gathered(path).as_posix() for path in found))
 
 
-def _no_extension(project: Path, files: list[Path], why: str) -> InputError:
+def _no_extension(project: Path, why: str) -> InputError:
+    files = islice(_walk(project), MOST_FILES)
     inner = {
         str(project / f.parent) for f in files if f.name == "setup.py" and 1 < len(f.parts) < 4
     }
@@ -101,13 +113,61 @@ def _no_extension(project: Path, files: list[Path], why: str) -> InputError:
     return InputError(f"{project.resolve()} holds no extension: {why}.", fix + hint)
 
 
+def _python(text: str) -> SpecifierSet:
+    try:
+        return SpecifierSet(text)
+    except InvalidSpecifier:
+        return SpecifierSet()
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("_.-")[:64] or "extension"
+
+
+def with_limits(traits: Traits, requirements: Iterable[str], setup: Setup) -> Traits:
+    """Add what setup() was seen to get, which the script may have computed."""
+    torch = tuple(dict.fromkeys((*traits.torch, *_torch(requirements))))
+    traits = replace(traits, torch=torch, python=traits.python & _python(setup.python_requires))
+    return traits.with_settings(name=_name(setup.name)) if setup.name else traits
+
+
+def _own_files(project: Path) -> list[Path]:
+    every = islice(_walk(project), MOST_FILES)
+    return [path for path in every if _NOT_ITS_OWN.isdisjoint(path.parts)]
+
+
+def _test_files(project: Path, files: list[Path]) -> list[Path]:
+    named = (path for path in files if modules.is_test(path) or path.name in _TEST_SCRIPTS)
+    return [path for path in named if _HAS_TESTS.search(text_of(project / path))]
+
+
+def as_jit(project: Path, traits: Traits) -> Traits | None:
+    """The settings for a project that compiles when it is used, if one of its modules does."""
+    files, extension = _own_files(project), traits.extension
+    if extension.import_name or not (jit := modules.jit_loader(project, files)):
+        return None
+    entry, loader = jit
+    script = Scripts({loader: text_of(project / loader)})
+    kernels = extension.kernels or bool(script.find(r"\.cu\b|cuda_sources\s*="))
+    cuda = kernels or traits.cuda or bool(script.find(r"with_cuda\s*=\s*True"))
+    route = extension.route if traits.route == JIT.name else JIT.name
+    extension = replace(extension, import_name=entry, route=route, kernels=kernels, assume_gpu=cuda)
+    if loader.startswith("src/"):  # a run then reads nothing above it, so the rest must be named
+        declared = read_project(project, _UNNAMED, "3.12", "linux-64").requirements
+        extension = replace(
+            extension,
+            source=replace(extension.source, subdirectory="src"),
+            test=_tests(project, _test_files(project, files), named=True),
+            requires=tuple(sorted({*extension.requires, *declared})),
+        )
+    return replace(traits, extension=extension, route=JIT.name, cuda=cuda)
+
+
 def read_traits(project: Path) -> Traits:
-    every = list(islice(_walk(project), MOST_FILES))
-    files = [path for path in every if _NOT_ITS_OWN.isdisjoint(path.parts)]
     try:
         # The limits in a broken file would else be missed in silence.
         tomllib.loads(text_of(project / "pyproject.toml"))
-        found = read_project(project, Extension("", Source("path", ".")), "3.12", "linux-64")
+        found = read_project(project, _UNNAMED, "3.12", "linux-64")
         name = _metadata(project, "name", "name") or project.resolve().name
     except tomllib.TOMLDecodeError as error:
         message = f"{project / 'pyproject.toml'} is not valid TOML: {error}."
@@ -115,45 +175,33 @@ def read_traits(project: Path) -> Traits:
     except (AttributeError, TypeError) as error:
         message = f"{project / 'pyproject.toml'} has a table or a list of the wrong type."
         raise InputError(message, "Check that `pip install` accepts the project.") from error
-    declared = {Requirement(each).name for each in found.requirements}
-    texts = Scripts.read(project).texts
-    if found.route == "wheel" and "cmake" not in declared:  # it is there for C++ users
-        texts.pop("CMakeLists.txt", None)
-    builds_ahead = Scripts(texts).find(BUILDS_AHEAD)
-    jit = modules.jit_loader(project, files) if found.route == "jit" or not builds_ahead else None
-    entry, loader = jit or (None, "")
-    if loader:
-        texts[loader] = text_of(project / loader)
-    scripts = Scripts(texts)
-    if not entry and found.route == "jit":
-        raise _no_extension(project, every, "it has no build script, and nothing calls load()")
-    if not (entry or builds_ahead or any(path.suffix in _NATIVE for path in files)):
-        raise _no_extension(project, every, "it has no C++ or CUDA source")
-
+    files, scripts = _own_files(project), Scripts.read(project)
+    if not found.uses_cmake:  # it is there for C++ users
+        scripts.texts.pop("CMakeLists.txt", None)
     cpp_only = scripts.find(r"CppExtension\(") and not scripts.find(r"(?i)cuda|\.cu\b")
-    kernels = not cpp_only and bool(
-        any(path.suffix == ".cu" for path in files) or scripts.find(r"\.cu\b|cuda_sources\s*=")
-    )
-    python = SpecifierSet()
-    with suppress(InvalidSpecifier):
-        python = SpecifierSet(_metadata(project, "requires-python", "python_requires"))
-    tests = [p for p in files if modules.is_test(p) and _HAS_TESTS.search(text_of(project / p))]
-    requires = modules.known_imports(project / test for test in tests) - declared
-    # A run then sees nothing above src/, so the tests and the requirements must be named.
-    in_src = loader.startswith("src/")
-    bench = text_of(project / "bench.py")
-    return Traits(
-        name=re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-")[:64] or "extension",
-        route="jit" if entry else found.route,
-        route_is_found=not entry or found.route == "jit",
-        entry=entry,
-        subdirectory="src" if in_src else "",
-        cuda=kernels or bool(scripts.find(r"CUDAExtension\(|with_cuda\s*=\s*True|CUDAToolkit")),
+    has_kernels = any(path.suffix == ".cu" for path in files) or scripts.find(r"\.cu\b")
+    kernels = bool(has_kernels and not cpp_only)
+    cuda = kernels or bool(scripts.find(r"CUDAExtension|CUDAToolkit"))
+    tests, bench = _test_files(project, files), text_of(project / "bench.py")
+    declared = {Requirement(each).name for each in found.requirements}
+    extension = replace(
+        _UNNAMED,
+        name=_name(name),
         kernels=kernels,
-        scripts=scripts,
-        python=python,
-        torch=tuple(_torch(project)),
-        tests=_tests(project, tests, named=in_src),
-        requires=tuple(sorted({*requires, *(found.requirements if in_src else ())})),
-        foreign_bench=bool(bench) and not re.search(r"(?m)^def bench_", bench),
+        # As on the machine of its author. A script that asks for no GPU is not affected.
+        assume_gpu=cuda and not ROUTES[found.route].by_cmake,
+        test=_tests(project, tests, named=False),
+        requires=tuple(sorted(modules.known_imports(project / each for each in tests) - declared)),
+        bench="" if bench and not re.search(r"(?m)^def bench_", bench) else None,
     )
+    python = _python(_metadata(project, "requires-python", "python_requires"))
+    torch = tuple(_torch(declared_requirements(project, read_pyproject(project))))
+    traits = Traits(extension, found.route, cuda, python, torch)
+    builds_ahead = found.route != JIT.name and scripts.find(_BUILDS_AHEAD)
+    if not builds_ahead and (jit := as_jit(project, traits)):
+        return jit
+    if found.route == JIT.name:
+        raise _no_extension(project, "it has no build script, and nothing calls load()")
+    if not (builds_ahead or any(path.suffix in _NATIVE for path in files)):
+        raise _no_extension(project, "it has no C++ or CUDA source")
+    return traits

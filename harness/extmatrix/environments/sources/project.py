@@ -4,11 +4,10 @@ import configparser
 import re
 import tomllib
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -17,6 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from extmatrix.environments.sources import setup_py
+from extmatrix.environments.sources.scripts import text_of
 from extmatrix.model import READY, ROUTES, Extension, Route, Source
 from extmatrix.model.errors import InputError
 from extmatrix.system.files import decode
@@ -29,6 +29,7 @@ class Project:
     backend: str = "setuptools.build_meta:__legacy__"
     backend_path: tuple[str, ...] = ()
     uses_cmake: bool = False
+    computes_requirements: bool = False  # so only a survey can give them all
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
@@ -47,6 +48,27 @@ def _calls_cmake(folder: Path) -> bool:
     """A CMakeLists.txt alone does not say so: many projects keep one for their C++ users."""
     scripts = filter(Path.is_file, (folder / "setup.py", folder / "pyproject.toml"))
     return any(re.search(rb"(?i)cmake|scikit.build|skbuild", s.read_bytes()) for s in scripts)
+
+
+def _requirement_lines(path: Path) -> list[str]:
+    return [re.sub(r"(^|\s)#.*", "", line).strip() for line in text_of(path).splitlines()]
+
+
+def _listings(folder: Path) -> list[Path]:
+    """Where an sdist keeps the requirements that its setup.py computed for the author."""
+    in_sdist = (folder / "PKG-INFO").is_file()
+    found = (*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")) if in_sdist else ()
+    return [each / "requires.txt" for each in found]
+
+
+def _listed(listing: Path) -> Iterator[str]:
+    """A requires.txt has a section for each extra and marker, such as [test:os_name=="nt"]."""
+    extra = marker = ""
+    for line in _requirement_lines(listing):
+        if line.startswith("["):
+            extra, _, marker = line.strip("[]").partition(":")
+        elif line and (not extra or (extra in setup_py.TEST_GROUPS and "://" not in line)):
+            yield f"{line} ; {marker}" if marker else line
 
 
 def _metadata(text: bytes) -> list[str]:
@@ -75,20 +97,17 @@ def declared_requirements(folder: Path, pyproject: dict[str, Any]) -> list[str]:
     dynamic = pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {})
     files = dynamic.get("dependencies", {}).get("file", [])
     for name in [files] if isinstance(files, str) else files:
-        found += setup_py.requirement_lines(folder / name)
+        found += _requirement_lines(folder / name)
     if (folder / "PKG-INFO").is_file():
         found += _metadata((folder / "PKG-INFO").read_bytes())
-        for listing in (
-            *folder.glob("*.egg-info/requires.txt"),
-            *folder.glob("*/*.egg-info/requires.txt"),
-        ):
-            found += takewhile(lambda line: line[:1] != "[", setup_py.requirement_lines(listing))
+    found += [line for listing in _listings(folder) for line in _listed(listing)]
     config = configparser.RawConfigParser()
     with suppress(configparser.Error, UnicodeError):
         config.read(folder / "setup.cfg")
     for key in ("install_requires", "setup_requires"):
         found += config.get("options", key, fallback="").splitlines()
-    return [item for item in found if isinstance(item, str)] + setup_py.read_requirements(folder)
+    found += setup_py.read_literals(folder).requirements
+    return [item for item in found if isinstance(item, str)]
 
 
 def applicable(lines: Iterable[str], python: str, platform: str) -> list[Requirement]:
@@ -115,14 +134,17 @@ def applicable(lines: Iterable[str], python: str, platform: str) -> list[Require
     return found
 
 
-def read_project(folder: Path, extension: Extension, python: str, platform: str) -> Project:
+def read_project(
+    folder: Path, extension: Extension, python: str, platform: str, computed: Sequence[str] = ()
+) -> Project:
+    """`computed` has the requirements that a survey found."""
     pyproject = read_pyproject(folder)
     if extension.source.kind == "wheel":
         route = READY
         lines = [line for wheel in folder.glob("*.whl") for line in wheel_requirements(wheel)]
     else:
         route = ROUTES.get(extension.route) or _route(folder, pyproject)
-        lines = declared_requirements(folder, pyproject)
+        lines = [*declared_requirements(folder, pyproject), *computed]
     uses_cmake = route.by_cmake or (route.by_backend and _calls_cmake(folder))
     lines += ["cmake"] if uses_cmake else []
     own_name = canonicalize_name(str(pyproject.get("project", {}).get("name", "")))
@@ -133,9 +155,9 @@ def read_project(folder: Path, extension: Extension, python: str, platform: str)
     requirements = tuple(sorted({str(requirement) for requirement in (*found, *stated)}))
     system = pyproject.get("build-system", {})
     backend = system.get("build-backend", Project.backend)
-    return Project(
-        route.name, requirements, backend, tuple(system.get("backend-path", ())), uses_cmake
-    )
+    path = tuple(system.get("backend-path", ()))
+    known = not route.by_backend or _listings(folder) or setup_py.read_literals(folder).complete
+    return Project(route.name, requirements, backend, path, uses_cmake, not known)
 
 
 def git_source(requirement: Requirement) -> Source:

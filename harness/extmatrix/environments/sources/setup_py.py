@@ -1,20 +1,14 @@
-"""The requirements in a setup.py, read without running it: running it needs torch."""
+"""The requirements that a setup.py spells out. For those that it computes, there is the survey."""
 
 import ast
-import re
-import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from extmatrix.system.files import decode
+from extmatrix.environments.sources import modules
 
 TEST_GROUPS = ("test", "tests", "testing")
 _KEYWORDS = ("install_requires", "setup_requires", "tests_require")
-
-
-def requirement_lines(path: Path) -> list[str]:
-    lines = decode(path.read_bytes()).splitlines() if path.is_file() else []
-    return [re.sub(r"(^|\s)#.*", "", line).strip() for line in lines]
 
 
 def by_name(lines: Iterable[object]) -> list[str]:
@@ -22,58 +16,65 @@ def by_name(lines: Iterable[object]) -> list[str]:
     return [line for line in lines if isinstance(line, str) and "://" not in line]
 
 
-def read_requirements(project: Path) -> list[str]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse((project / "setup.py").read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return []  # the build will say what is wrong with it
-    found: list[str] = []
-    for node in ast.walk(module):
-        if isinstance(node, ast.keyword) and node.arg in _KEYWORDS:
-            listed = list(_strings(node.value, module, project, set()))
-            computed = not listed and not isinstance(node.value, ast.List | ast.Tuple)
-            guess = computed and node.arg == "install_requires"
-            found += requirement_lines(project / "requirements.txt") if guess else listed
-        elif isinstance(node, ast.keyword) and node.arg == "extras_require":
-            for group in _test_groups(node.value, module):
-                found += by_name(_strings(group, module, project, set()))
-    return found
+@dataclass
+class Literals:
+    module: ast.Module
+    requirements: list[str] = field(default_factory=list)
+    complete: bool = True  # false if running the script could show more
 
+    def _values(self, name: str) -> list[ast.expr]:
+        """What the top level assigns to `name`. Any other change to it is computation."""
+        found = []
+        for node in self.module.body:
+            if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and node.value:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                found += [node.value for each in targets if ast.unparse(each) == name]
+        changes = 0
+        for each in ast.walk(self.module):
+            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
+                changes += each.id == name
+            elif isinstance(each, ast.Attribute | ast.Subscript):
+                changes += isinstance(each.value, ast.Name) and each.value.id == name
+        self.complete &= changes == len(found) > 0
+        return found
 
-def _assigned(name: str, module: ast.Module) -> Iterator[ast.expr]:
-    # Top level only: what is added under an `if` may be meant for another platform.
-    for node in module.body:
-        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and node.value:
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            if any(isinstance(target, ast.Name) and target.id == name for target in targets):
-                yield node.value
+    def strings(self, node: ast.expr, seen: tuple[str, ...] = ()) -> Iterator[str]:
+        children: list[ast.expr] = []
+        match node:
+            case ast.Constant(value=str(text)):
+                yield text
+            case ast.List(elts=children) | ast.Tuple(elts=children):
+                pass
+            case ast.BinOp(left=left, right=right, op=ast.Add()):
+                children = [left, right]
+            case ast.Starred(value=value):
+                children = [value]
+            case ast.Name(id=name) if name not in seen:
+                children, seen = self._values(name), (*seen, name)
+            case _:
+                self.complete = False
+        for child in children:
+            yield from self.strings(child, seen)
 
-
-def _test_groups(node: ast.expr, module: ast.Module) -> Iterator[ast.expr]:
-    for table in _assigned(node.id, module) if isinstance(node, ast.Name) else [node]:
-        if isinstance(table, ast.Dict):
+    def test_groups(self, node: ast.expr) -> Iterator[ast.expr]:
+        for table in self._values(node.id) if isinstance(node, ast.Name) else [node]:
+            if not isinstance(table, ast.Dict):
+                self.complete = False
+                continue
             for key, value in zip(table.keys, table.values, strict=True):
                 if isinstance(key, ast.Constant) and key.value in TEST_GROUPS:
                     yield value
 
 
-def _strings(node: ast.expr, module: ast.Module, project: Path, seen: set[str]) -> Iterator[str]:
-    children: list[ast.expr] = []
-    match node:
-        case ast.Constant(value=str(text)):
-            yield text
-        case ast.List(elts=children) | ast.Tuple(elts=children):
-            pass
-        case ast.BinOp(left=left, right=right, op=ast.Add()):
-            children = [left, right]
-        case ast.Starred(value=value):
-            children = [value]
-        case ast.Name(id=name) if name not in seen:
-            children, seen = list(_assigned(name, module)), seen | {name}
-        case ast.Call() | ast.ListComp():  # such as parse_requirements("requirements/run.txt")
-            for inner in ast.walk(node):
-                if isinstance(inner, ast.Constant) and str(inner.value).endswith(".txt"):
-                    yield from requirement_lines(project / str(inner.value))
-    for child in children:
-        yield from _strings(child, module, project, seen)
+def read_literals(project: Path) -> Literals:
+    found = Literals(modules.parse(project / "setup.py"))
+    for call in ast.walk(found.module):
+        for keyword in call.keywords if isinstance(call, ast.Call) else ():
+            if keyword.arg in _KEYWORDS:
+                found.requirements += found.strings(keyword.value)
+            elif keyword.arg == "extras_require":
+                for group in found.test_groups(keyword.value):
+                    found.requirements += by_name(found.strings(group))
+            elif keyword.arg is None and ast.unparse(call.func).endswith("setup"):  # type: ignore[attr-defined]
+                found.complete = False
+    return found

@@ -2,8 +2,10 @@
 
 import shlex
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
+from extmatrix.environments.backends import Settings
 from extmatrix.environments.lock import Lock, Locker, StaleLockError, read_lock, write_lock
 from extmatrix.environments.store import Store
 from extmatrix.matrix.plan import Selection, judge, select
@@ -21,12 +23,12 @@ def stale(matrix: Matrix, problems: list[str]) -> InputError:
 
 
 def _ask_everything(
-    matrix: Matrix, selection: Selection, store: Store, locker: Locker
+    matrix: Matrix, selection: Selection, store: Store, locker: Locker, settings: Settings
 ) -> tuple[list[str], list[MachineError]]:
     """What the lock lacks, and what cannot be resolved."""
     lacking, failures = [], {}
     with ExitStack() as stack:
-        gatherer = Gatherer(matrix, store, locker, stack)
+        gatherer = Gatherer(matrix, store, locker, stack, settings=settings)
         for platform in matrix.platforms:
             cells = select(matrix, selection, platform).cells
             if selection == EVERYTHING:  # a tier may itself be named `all`
@@ -47,14 +49,19 @@ def existing_lock(matrix: Matrix) -> Lock:
 
 
 def update_lock(
-    matrix: Matrix, store: Store, locker: Locker, selection: Selection = EVERYTHING
+    matrix: Matrix,
+    store: Store,
+    locker: Locker,
+    selection: Selection = EVERYTHING,
+    settings: Settings | None = None,
 ) -> list[MachineError]:
     """Write the lock. Returns what could not be resolved; the rest is locked all the same."""
     old = existing_lock(matrix)
-    _, failures = _ask_everything(matrix, selection, store, locker)
-    new = Lock(old.parts | locker.used.parts, locker.used.sources)  # other platforms' pins stay
+    _, failures = _ask_everything(matrix, selection, store, locker, settings or Settings())
+    new = replace(locker.used, parts=old.parts | locker.used.parts)  # other platforms' pins stay
     if selection != EVERYTHING or failures:  # and so do the other cells'
         new.sources = old.sources | new.sources
+        new.surveys = old.surveys | new.surveys
         for platform, parts in old.parts.items():
             fresh = new.parts[platform]
             new.parts[platform] = parts | {k: v or parts.get(k) for k, v in fresh.items()}
@@ -69,7 +76,7 @@ def check_lock(matrix: Matrix, store: Store, selection: Selection = EVERYTHING) 
         raise stale(matrix, ["it does not exist"])
     lock = read_lock(matrix.lock_path)
     locker = Locker(lock, store, frozen=True)
-    problems, failures = _ask_everything(matrix, selection, store, locker)
+    problems, failures = _ask_everything(matrix, selection, store, locker, Settings())
     if failures:
         raise failures[0]
     if not problems and selection == EVERYTHING:

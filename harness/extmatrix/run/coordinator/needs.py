@@ -1,17 +1,22 @@
 """What a cell needs: its source, the requirements found in it, and the locked environment."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from extmatrix.environments.lock import Locker
+from extmatrix.environments.backends import Settings
+from extmatrix.environments.lock import Lock, Locker
+from extmatrix.environments.packages.index import platform_here
 from extmatrix.environments.sources import Tree, fetch, git_source, read_project
+from extmatrix.environments.sources.patches import patched
 from extmatrix.environments.store import Store
-from extmatrix.model import WHEEL, Cell, Extension, Matrix, Parts, Source, SourcePin
-from extmatrix.run.jobs import Buildable
+from extmatrix.model import WHEEL, Cell, Checks, Extension, Matrix, Parts, Source, SourcePin
+from extmatrix.run.coordinator import computed
+from extmatrix.run.jobs import Buildable, BuildJob
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,22 @@ class Needs:
     source: Buildable
     parts: Parts | None
     requirements: dict[str, Buildable]  # those that the cell builds, each after its own
+
+    def survey_job(self, cell: Cell, settings: Settings) -> BuildJob:
+        """It has no checks, and no cell waits for its build."""
+        source, required = self.source, self.requirements
+        return BuildJob(cell, self.parts, source, Checks(), Path(), (), settings, required)
+
+
+def _in_build_order(found: dict[str, Buildable]) -> dict[str, Buildable]:
+    needed = {
+        name: sorted({Requirement(line).name for line in each.project.requirements} & found.keys())
+        for name, each in found.items()
+    }
+    try:
+        return {name: found[name] for name in TopologicalSorter(needed).static_order()}
+    except CycleError:  # they need each other only to run, or nothing could build them
+        return dict(reversed(found.items()))
 
 
 class Gatherer:
@@ -31,25 +52,61 @@ class Gatherer:
         locker: Locker,
         stack: ExitStack,
         skip: Collection[Path] = (),
+        settings: Settings | None = None,
     ) -> None:
         self._root = matrix.root
         self._skip = [path.resolve() for path in (matrix.path, matrix.lock_path, *skip)]
         self._store = store
         self._locker = locker
         self._stack = stack
-        self._trees: dict[tuple[Source, SourcePin | None], Tree] = {}
+        self._settings = settings or Settings()  # of the surveys
+        self._trees: dict[object, Tree] = {}
         self._buildables: dict[str, Buildable] = {}
+        self._computed: dict[tuple[str, Path], tuple[str, ...]] = {}
 
     def needs(self, cell: Cell, platform: str, scratch: bool, locked: bool = True) -> Needs:
         """Without `locked`, the machine is taken to have every requirement already."""
-
-        def pinned(extension: Extension) -> Buildable:
-            pin = self._locker.source(extension.source, self._root, cell.python, platform, scratch)
-            return self._buildable(extension, pin, cell.python, platform)
-
-        source = pinned(cell.extension)
+        source = self._source(cell, platform, scratch, locked)
         if not locked:
             return Needs(source, None, {})
+        return self._environment(cell, source, platform, scratch, self._locker)
+
+    def _source(self, cell: Cell, platform: str, scratch: bool, locked: bool) -> Buildable:
+        extension, python = cell.extension, cell.python
+        pin = self._locker.source(extension.source, self._root, python, platform, scratch)
+        source = self._buildable(extension, pin, python, platform)
+        if not (locked and source.project.computes_requirements):
+            return source
+        if (key := (extension.name, source.tree.folder)) not in self._computed:
+            self._computed[key] = self._compute(cell, pin, platform, scratch)
+        return self._buildable(extension, pin, python, platform, self._computed[key])
+
+    def _compute(
+        self, cell: Cell, pin: SourcePin | None, platform: str, scratch: bool
+    ) -> tuple[str, ...]:
+        """An extension's computed requirements: from the lock, or from a survey in this cell."""
+        locker, extension, here = self._locker, cell.extension, platform_here()
+        known = locker.lock.surveys.get(extension.name)
+        lines = known.requirements if known else ()
+        source = self._buildable(extension, pin, cell.python, here, lines)
+        if not (known and computed.is_current(known, source.tree, extension)):
+            if self._settings.backend != "docker":
+                cell = replace(cell, image=None, image_provides=())
+            if platform == here:  # so that the survey has the torch that the lock will have
+                locker.parts(cell, platform, scratch=scratch)
+            pins = locker.lock.parts.get(here, {}) | locker.used.parts.get(here, {})
+            aside = Locker(Lock({here: pins}), self._store, frozen=False)
+            needs = self._environment(cell, source, here, True, aside)
+            job = needs.survey_job(cell, self._settings)
+            known = computed.by_survey(job, self._store, locker.say) or known
+        # A URL may hold a token. Such a project is surveyed again at each run.
+        if known and not any("://" in line for line in known.requirements):
+            locker.used.surveys[extension.name] = known
+        return known.requirements if known else ()
+
+    def _environment(
+        self, cell: Cell, source: Buildable, platform: str, scratch: bool, locker: Locker
+    ) -> Needs:
         built: dict[str, Buildable] = {}
         named: set[str] = set()
         waiting = list(source.project.requirements)
@@ -59,10 +116,11 @@ class Gatherer:
                 named.add(str(requirement))
             elif requirement.name not in built:
                 required = Extension(requirement.name, git_source(requirement), route=WHEEL.name)
-                built[requirement.name] = pinned(required)
+                own_cell = replace(cell, extension=replace(required, env=cell.extension.env))
+                built[requirement.name] = self._source(own_cell, platform, scratch, True)
                 waiting += built[requirement.name].project.requirements
         wanted = sorted(each for each in named if Requirement(each).name not in built)
-        parts = self._locker.parts(cell, platform, wanted, sorted(built), scratch)
+        parts = locker.parts(cell, platform, wanted, sorted(built), scratch)
         sdists: dict[str, Buildable] = {}
         # An sdist's own requirements show only once it is fetched, and may bring more sdists.
         while new := [p for p in parts.extras if p.kind == "sdist" and p.name not in sdists]:
@@ -71,19 +129,31 @@ class Gatherer:
                 pin = SourcePin(package=package)
                 sdists[package.name] = self._buildable(required, pin, cell.python, platform)
                 wanted = sorted({*wanted, *sdists[package.name].project.requirements})
-            parts = self._locker.parts(cell, platform, wanted, sorted(built), scratch)
-        return Needs(source, parts, dict(reversed((built | sdists).items())))
+            parts = locker.parts(cell, platform, wanted, sorted(built), scratch)
+        return Needs(source, parts, _in_build_order(built | sdists))
+
+    def _tree(self, extension: Extension, pin: SourcePin | None) -> Tree:
+        source, patches = extension.source, extension.patches
+        if (source, pin, ()) not in self._trees:
+            fetching = fetch(source, pin, self._root, self._store, self._skip)
+            self._trees[source, pin, ()] = self._stack.enter_context(fetching)
+        if (source, pin, patches) not in self._trees:
+            folder = self._stack.enter_context(self._store.scratch()) / "tree"
+            plain = self._trees[source, pin, ()]
+            self._trees[source, pin, patches] = patched(plain, patches, folder)
+        return self._trees[source, pin, patches]
 
     def _buildable(
-        self, extension: Extension, pin: SourcePin | None, python: str, platform: str
+        self,
+        extension: Extension,
+        pin: SourcePin | None,
+        python: str,
+        platform: str,
+        computed: Sequence[str] = (),
     ) -> Buildable:
-        source = extension.source
-        if (source, pin) not in self._trees:
-            fetching = fetch(source, pin, self._root, self._store, self._skip)
-            self._trees[source, pin] = self._stack.enter_context(fetching)
-        tree = self._trees[source, pin]
-        key = repr((tree.folder, replace(extension, env={}), python, platform))
+        tree = self._tree(extension, pin)
+        key = repr((tree.folder, replace(extension, env={}), python, platform, computed))
         if key not in self._buildables:
-            project = read_project(tree.project, extension, python, platform)
+            project = read_project(tree.project, extension, python, platform, computed)
             self._buildables[key] = Buildable(tree, project)
         return self._buildables[key]

@@ -7,6 +7,13 @@ from extmatrix.model import ArchList, Finding
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
 
+SURVEY = "EXTMATRIX_SURVEY"  # while this variable is set, the cell's compilers only record
+
+
+def record(space: Workspace) -> Path:
+    """Where a call leaves its notes of what the project did."""
+    return space.work / ("watched-survey.json" if SURVEY in space.extra else "watched.json")
+
 
 def _assumed_gpu(space: Workspace) -> tuple[int, int] | None:
     """The list's oldest architecture, whose code runs on the most GPUs."""
@@ -26,7 +33,14 @@ def call(
     out: Path | None = None,
     variables: dict[str, str] | None = None,
 ) -> tuple[Finding, ...]:
-    request = {"project": folder, "path": path, "entry": entry, "hook": hook, "out": out}
-    request["assumed_gpu"] = _assumed_gpu(space)
+    request: dict[str, object] = {
+        "project": folder,
+        "path": path,
+        "entry": entry,
+        "hook": hook,
+        "out": out,
+    }
+    top = space.work / folder.relative_to(space.work).parts[0]
+    request |= {"assumed_gpu": _assumed_gpu(space), "top": top, "record": record(space)}
     outcome, done = space.call("build", request, bool, log, space.deadline("build"), variables)
     return () if done else space.explain(outcome, log, "build", "The build")

@@ -32,7 +32,10 @@ def build(space: Workspace, log: Log, source: Buildable, folder: Path, product: 
     libraries = sorted(space.work.glob("jit/**/*.so")) + sorted(folder.rglob("*.so"))
     for library in libraries:
         shutil.copyfile(library, product / library.name)
-    shutil.copytree(source.tree.project, product.parent / bundle.SITE, dirs_exist_ok=True)
+    # From the copy, since `before_build` may have written modules.
+    ignored = shutil.ignore_patterns(".git", "__pycache__", "*.o", "*.ninja", ".ninja_*")
+    origin = folder if space.cell.extension.before_build else source.tree.project
+    shutil.copytree(origin, product.parent / bundle.SITE, ignore=ignored, dirs_exist_ok=True)
     if not findings:
         return (
             Report() if libraries else failure("source-error", f"{entry} compiled nothing.", _FIX)

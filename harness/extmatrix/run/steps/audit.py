@@ -5,16 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from extmatrix.analysis import audit as binaries
-from extmatrix.environments.sources.scripts import Scripts
-from extmatrix.model import Finding, first_error
+from extmatrix.model import ROUTES, Finding, first_error
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.report import Report
-from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.routes import route
 from extmatrix.run.routes.product import Contents
 from extmatrix.run.steps import misbehaviour
 from extmatrix.run.steps.state import Building
+from extmatrix.run.survey import Surveyor, real_build
 from extmatrix.system.logs import Log
 
 
@@ -22,8 +21,7 @@ def run(state: Building, log: Log) -> Report:
     """Judge the product and, if it is sound, seal the bundle."""
     job, product = state.job, state.bundle / bundle.PRODUCT
     contents = route(job.source.project.route).read(state.space, product)
-    build_log = log.path.with_name("build.log").read_text()
-    report = _judge(state.space, log, contents, job.source.tree.project, build_log)
+    report = _judge(state, log, contents)
     if first_error(report.findings):
         return report
     shutil.copytree(job.checks_folder, state.bundle / bundle.CHECKS)
@@ -42,7 +40,8 @@ def run(state: Building, log: Log) -> Report:
     return replace(report, bundle_sha256=bundle.seal(state.bundle, manifest))
 
 
-def _judge(space: Workspace, log: Log, contents: Contents, project: Path, build_log: str) -> Report:
+def _judge(state: Building, log: Log, contents: Contents) -> Report:
+    space, source = state.space, state.job.source
     cell, torch, facts = space.cell, space.torch, contents.facts
     folders = [*torch.library_dirs, f"{space.facts.prefixes[0]}/lib"]
     target = binaries.Target(
@@ -54,21 +53,15 @@ def _judge(space: Workspace, log: Log, contents: Contents, project: Path, build_
         library_dirs=tuple(map(Path, folders)) if space.tools.readable else (),
         private_paths=(str(space.request.store.root), str(space.work)),
     )
-    verdict, scripts = binaries.judge(facts, target), Scripts.read(project)
-    findings = [misbehaviour.explain_audit(space, each, scripts) for each in verdict.findings]
-    if cell.extension.source.kind != "wheel":
-        findings[:0] = misbehaviour.other_tools(space, facts)
+    verdict = binaries.judge(facts, target)
+    findings = list(verdict.findings)
     if not facts.binaries and not first_error(findings):
         fix = "See in the build log why nothing was compiled."
         findings.insert(0, Finding("source-error", "error", "The build has no compiled code.", fix))
-    # An optional extension's build goes on after a compile error, which is then the real cause.
-    if first_error(findings) and not facts.binaries:
-        compiling = build_log.partition("\nrunning install")[0]  # what follows reads as a success
-        swallowed = first_error(space.diagnose(compiling))
-        if swallowed and swallowed.cause != "unrecognised":
-            findings.insert(0, replace(swallowed, line=None))
-        else:
-            findings[0] = misbehaviour.compiles_on_use(findings[0], project, scripts)
+    if ROUTES[source.project.route].compiles:
+        survey, seen = Surveyor(space, log, source), real_build(space, source.tree.subdirectory)
+        findings = [misbehaviour.explain_audit(survey, seen, each) for each in findings]
+        findings[:0] = misbehaviour.other_tools(space, seen, facts)
     for binary in facts.binaries:
         log.say(f"{binary.path}: {binary.code or 'no device code'}; {len(binary.kernels)} kernels")
     for finding in findings:

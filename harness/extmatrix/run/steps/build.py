@@ -1,6 +1,5 @@
 """Building a copy of the source, by whichever route it takes."""
 
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -12,14 +11,15 @@ from extmatrix.environments.sources import Tree
 from extmatrix.environments.store import Store, remove_tree
 from extmatrix.model import ROUTES, Finding, first_error
 from extmatrix.records import bundle
-from extmatrix.run.cell import toolchain, wheels
+from extmatrix.run.cell import compiles, pip, toolchain, wheels
 from extmatrix.run.cell.report import Report
 from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.routes import route
+from extmatrix.run.routes import backend, route, source_copy
 from extmatrix.run.routes.product import Buildable
 from extmatrix.run.steps import misbehaviour, reproducible
 from extmatrix.run.steps.provision import provision
 from extmatrix.run.steps.state import Building, BuildJob
+from extmatrix.run.survey import Surveyor, real_build
 from extmatrix.system.logs import Log
 
 EPOCH = 315532800  # 1980, the earliest date that a zip file can hold
@@ -31,15 +31,16 @@ def workspace(
     work = stack.enter_context(store.scratch())
     private.update({str(store.root): "$STORE", str(work): "$WORK"})
     request = Request(job.cell, job.parts, job.settings, store, work, building=True)
-    compiles = ROUTES[job.source.project.route].compiles or bool(job.requirements)
-    space, report = provision(request, log, stack, compiles)
+    needs_toolchain = ROUTES[job.source.project.route].compiles or bool(job.requirements)
+    space, report = provision(request, log, stack, needs_toolchain)
     private.update(space.private)
     return space, report
 
 
 def run(state: Building, log: Log) -> Report:
     job = state.job
-    report = _build(state.space, log, job.source, job.requirements, state.bundle)
+    with compiles.attended(state.space, log, lambda news: None):
+        report = _build(state.space, log, job.source, job.requirements, state.bundle)
     if job.settings.verify_reproducible and not (report.skipped or first_error(report.findings)):
         return replace(report, findings=(*_build_again(state, log), *report.findings))
     return report
@@ -84,21 +85,11 @@ def _build(
     if not ROUTES[main.project.route].compiles:
         (product := out / bundle.PRODUCT).mkdir(parents=True)
         return route(main.project.route).build(space, log, main, main.tree.folder, product)
-    (space.work / "compiles.jsonl").unlink(missing_ok=True)
     findings = _with_retry(space, log, main, space.work / "src", out / bundle.PRODUCT)
-    findings = misbehaviour.after_build(space, findings, main.tree.project, out / bundle.PRODUCT)
-    asked, compiled = toolchain.events(space, "asked"), toolchain.events(space, "compiled")
-    for event in compiled:
-        log.say(f"Compiled {event.source} in {event.seconds:.1f} s")
-    metrics = {
-        "build_seconds": round(time.monotonic() - started, 2),
-        "compiles": len(compiled),
-        "cache_hits": max(len(asked) - len(compiled), 0),
-        "compile_cpu_seconds": round(sum(event.cpu_seconds for event in compiled), 2),
-    }
-    if compiled:
-        metrics["peak_memory_bytes"] = max(event.peak_bytes for event in compiled)
-    return Report(findings, metrics=metrics)
+    survey, seen = Surveyor(space, log, main), real_build(space, main.tree.subdirectory)
+    findings = misbehaviour.after_build(survey, seen, findings, out / bundle.PRODUCT)
+    cost = compiles.cost(space, log, time.monotonic() - started)
+    return replace(cost, findings=(*findings, *pip.unlocked(space)))
 
 
 def _with_retry(
@@ -115,24 +106,18 @@ def _with_retry(
 
 
 def place_source(space: Workspace, log: Log, tree: Tree, copy: Path) -> Path:
-    """Copy the source to where it is built. Returns the project's folder in the copy."""
-    remove_tree(copy)
-    shutil.copytree(tree.folder, copy, copy_function=shutil.copy)
-    if tree.tag is not None:
-        # setuptools-scm and many a setup.py ask git. Fixed dates give the same commit every time.
-        who = {"NAME": "extmatrix", "EMAIL": "extmatrix@example.invalid", "DATE": f"@{EPOCH} +0000"}
-        variables = {f"GIT_{r}_{k}": v for r in ("AUTHOR", "COMMITTER") for k, v in who.items()}
-        script = 'cd "$1" && git init -q && git add -Af && git commit -qm copy && git tag -- "$2"'
-        argv = ["/bin/sh", "-c", script, "sh", str(copy), tree.tag or "0.0.0"]
-        space.run(argv, log, 600, variables, write=lambda output: None)
-    return copy / tree.subdirectory
+    return source_copy.place(tree, copy)
 
 
 def _attempt(
     space: Workspace, log: Log, what: Buildable, copy: Path, product: Path, alone: bool
 ) -> tuple[Finding, ...]:
-    folder = place_source(space, log, what.tree, copy)
+    folder = source_copy.place(what.tree, copy)
+    for stale in (space.work / "compiles.jsonl", backend.record(space)):
+        stale.unlink(missing_ok=True)
     toolchain.configure(space, what.tree.folder, alone)
     remove_tree(product)
     product.mkdir(parents=True)
-    return route(what.project.route).build(space, log, what, folder, product).findings
+    is_requirement = copy != space.work / "src"
+    findings = () if is_requirement else source_copy.before_build(space, log, folder)
+    return findings or route(what.project.route).build(space, log, what, folder, product).findings
