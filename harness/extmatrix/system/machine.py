@@ -9,7 +9,7 @@ from extmatrix.model import Arch, Finding
 from extmatrix.model.gpu_names import gpu_arch
 from extmatrix.system import cuda_driver, nvidia_smi
 
-BYTES_PER_COMPILE = 3 << 30
+BYTES_PER_SLOT = 1 << 30  # the least that a slot needs; the pool counts what a compile really takes
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def memory() -> int:
 
 def compile_slots() -> int:
     asked = os.environ.get("EXTMATRIX_JOBS", "")
-    return max(1, int(asked) if asked.isdecimal() else min(cores(), memory() // BYTES_PER_COMPILE))
+    return max(1, int(asked) if asked.isdecimal() else min(cores(), memory() // BYTES_PER_SLOT))
 
 
 def gpus() -> tuple[Gpu, ...]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from extmatrix.model import Finding
-from extmatrix.system.machine import BYTES_PER_COMPILE
 from extmatrix.triage.doctor.facts import Facts
 
 _ONE_CELL = 15 * 10**9  # a torch, a toolkit and a compiler, with their downloads
 _ONE_BUILD = 10**9
+
+_BYTES_PER_COMPILE = 3 << 30  # a .cu file with torch's headers
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -53,7 +54,7 @@ def _memory(facts: Facts) -> Iterator[Finding]:
     asked = facts.variables.get("MAX_JOBS", "")
     is_set = asked.isdecimal() and len(asked) < 9
     jobs = int(asked) if is_set else facts.cores + 2  # ninja's default
-    room, size = facts.memory // BYTES_PER_COMPILE, f"{facts.memory / 2**30:.1f} GiB"
+    room, size = facts.memory // _BYTES_PER_COMPILE, f"{facts.memory / 2**30:.1f} GiB"
     if not room:
         message = f"There are {size} of memory, and compiling one .cu file can take 3."
         yield Finding("out-of-memory", "warning", message, "Add memory or swap.")
