@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,12 +49,20 @@ def total_bytes(listed: list[Entry]) -> int:
     return sum({inode: size for entry in listed for inode, size in entry.files.items()}.values())
 
 
-def _remove(store: Store, entry: Entry) -> bool:
-    with locked(store.lock_file(f"{entry.name}.use"), wait=False) as unused:
+def _remove(store: Store, name: str, folder: Path) -> bool:
+    with locked(store.lock_file(f"{name}.use"), wait=False) as unused:
         if unused:
-            (entry.folder / READY).unlink(missing_ok=True)  # first, in case we are killed
-            remove_tree(entry.folder)
+            (folder / READY).unlink(missing_ok=True)  # first, in case we are killed
+            remove_tree(folder)
         return unused
+
+
+def drop(store: Store, names: Iterable[str]) -> list[str]:
+    """Remove those of these entries that no run is using, and return their names."""
+    removed = [name for name in names if _remove(store, name, store.entries / name)]
+    if removed:  # the download caches hold hard links to their files
+        _remove(store, "downloads", store.downloads)
+    return removed
 
 
 def prune(
@@ -68,7 +76,7 @@ def prune(
     for entry in list(kept):
         old = older_than is not None and time.time() - entry.used >= older_than
         if old or (max_bytes is not None and total_bytes(kept) > max_bytes):
-            if _remove(store, entry):
+            if _remove(store, entry.name, entry.folder):
                 kept.remove(entry)
                 removed.append(entry.name)
             else:
@@ -76,6 +84,6 @@ def prune(
     # The download caches hold hard links to what was removed, so only this frees the space.
     if removed or (max_bytes is not None and total_bytes(listed) > max_bytes):
         for entry in downloads:
-            (removed if _remove(store, entry) else busy).append(entry.name)
+            (removed if _remove(store, entry.name, entry.folder) else busy).append(entry.name)
     with store.scratch():  # sweeps up after killed runs
         return removed, busy
