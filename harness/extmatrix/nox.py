@@ -31,7 +31,7 @@ def _add(file: Path, planned: PlannedCell, default: bool) -> None:
     def run_cell(session: nox.Session) -> None:
         if rejection and "--force" not in session.posargs:
             session.skip(f"rejected: {rejection}")
-        command = [sys.executable, "-m", "extmatrix", "run", "-f", str(file), "-k", cell.id]
+        command = [sys.executable, "-m", "extmatrix.cli.nox_session", str(file), cell.id]
         session.run(*command, *session.posargs)
 
     run_cell.__doc__ = (
