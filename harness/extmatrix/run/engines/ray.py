@@ -43,6 +43,8 @@ def start(context: Context) -> Iterator[Ray]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # Keeps the cluster's chatter out of our output. Ray reads it on import.
     os.environ.setdefault("RAY_SCHEDULER_EVENTS", "0")
+    # Under `uv run`, Ray would upload the working folder and start each worker with uv in it.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     from extmatrix.run.engines.ray_cluster import Cluster, connected
     from extmatrix.run.engines.ray_jobs import Dispatcher
 
