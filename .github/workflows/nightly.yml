@@ -4,7 +4,13 @@ name: extmatrix
 on:
   schedule:
     - cron: "17 2 * * *"
+  pull_request:
   workflow_dispatch:
+
+# A new push to a pull request cancels its earlier run. A night is never cancelled.
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 permissions:
   contents: read
@@ -17,34 +23,44 @@ env:
   SHARDS: 8
   # Runner labels, with commas between. A row with `gpu: 8.0` also needs the label sm80.
   CPU_RUNNER: ubuntu-latest
-  GPU_RUNNER: self-hosted,gpu
+  GPU_RUNNER: self-hosted,gpu # or none: CUDA cells are then built and loaded, but not tested
+  FROM_FORK: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository }}
 
 jobs:
   plan:
+    name: plan
     runs-on: ubuntu-latest
+    timeout-minutes: 20
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
     steps:
-      - uses: actions/checkout@v6
+      # Python and git come from conda-forge, so that a runner of any Linux needs neither.
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/micromamba/bin/micromamba
+          micromamba-root-path: ${{ runner.temp }}/micromamba
+          init-shell: none
+      - name: Install Python
+        run: |
+          micromamba create --yes --quiet --prefix "$RUNNER_TEMP/tools" --channel conda-forge python=3.12 pip git
+          echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
           submodules: recursive
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
       - name: Install extmatrix
-        run: |
-          : "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
-          python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$EXTMATRIX_SOURCE"
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+        run: python -m pip install --quiet --no-cache-dir "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
       - id: plan
+        name: Split the matrix
         run: |
-          jobs=$(extmatrix plan -f "$MATRIX" --tier "$TIER" --format github --shards "$SHARDS" \
+          # A pull request runs the quick tier, which is the matrix's `default_tier`.
+          if [ "$GITHUB_EVENT_NAME" = pull_request ]; then TIER=; fi
+          if [ "$FROM_FORK" = true ]; then GPU_RUNNER=none; fi
+          jobs=$(extmatrix plan -f "$MATRIX" ${TIER:+--tier "$TIER"} --format github --shards "$SHARDS" \
             --runner "cpu=$CPU_RUNNER" --runner "gpu=$GPU_RUNNER" --out "$RUNNER_TEMP/out")
           echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
       - if: always()
-        uses: actions/upload-artifact@v7
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: part-plan
           path: ${{ runner.temp }}/out
@@ -58,43 +74,61 @@ jobs:
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.jobs).build }}
-    runs-on: ${{ matrix.labels }}
+    # A fork's code stays off your own runners.
+    runs-on: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && 'ubuntu-latest' || matrix.labels }}
+    env:
+      ARGUMENTS: ${{ matrix.arguments }}
+    timeout-minutes: 350
     steps:
-      - uses: actions/checkout@v6
+      # Python and git come from conda-forge, so that a runner of any Linux needs neither.
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/micromamba/bin/micromamba
+          micromamba-root-path: ${{ runner.temp }}/micromamba
+          init-shell: none
+      - name: Install Python
+        run: |
+          micromamba create --yes --quiet --prefix "$RUNNER_TEMP/tools" --channel conda-forge python=3.12 pip git
+          echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
           submodules: recursive
           fetch-depth: 0 # builds ask git for their version
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
       - name: Install extmatrix
-        run: |
-          : "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
-          python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$EXTMATRIX_SOURCE"
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+        run: python -m pip install --quiet --no-cache-dir "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
       # A runner of your own keeps the whole store. Here only the compile cache is worth the quota.
       - if: runner.environment == 'github-hosted'
-        uses: actions/cache/restore@v5
+        uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
         with:
           path: ~/.cache/extmatrix/compiles
           key: extmatrix-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: extmatrix-${{ matrix.name }}-
-      - run: extmatrix build ${{ matrix.arguments }} --out "$RUNNER_TEMP/out"
+      - name: Build
+        timeout-minutes: 330 # less than the job's, so that the finished cells are kept
+        env:
+          # Optional: a folder or URL through which runners share compiled objects.
+          EXTMATRIX_SHARED_CACHE: ${{ secrets.EXTMATRIX_SHARED_CACHE }} # zizmor: ignore[secrets-outside-env]
+          EXTMATRIX_SHARED_CACHE_READ_ONLY: ${{ github.event_name == 'pull_request' && '1' || '' }}
+        run: |
+          eval "set -- $ARGUMENTS"
+          exec extmatrix build "$@" --out "$RUNNER_TEMP/out"
       - if: always()
-        uses: actions/upload-artifact@v7
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: part-${{ matrix.name }}
           path: ${{ runner.temp }}/out
           include-hidden-files: true # a bundle is checked file by file
           overwrite: true
           retention-days: 7
-      - if: always() && runner.environment == 'github-hosted'
-        uses: actions/cache/save@v5
+      - if: always() && runner.environment == 'github-hosted' && github.event_name != 'pull_request'
+        uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
         with:
           path: ~/.cache/extmatrix/compiles
           key: extmatrix-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: always() && runner.environment == 'self-hosted'
+        name: Remove what no job has used for two weeks
+        run: extmatrix cache prune --older-than 14d
 
   test:
     name: ${{ matrix.name }}
@@ -103,58 +137,77 @@ jobs:
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.jobs).test }}
-    runs-on: ${{ matrix.labels }}
+    # A fork's code stays off your own runners.
+    runs-on: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && 'ubuntu-latest' || matrix.labels }}
+    env:
+      ARGUMENTS: ${{ matrix.arguments }}
+    timeout-minutes: 130
     steps:
-      - uses: actions/checkout@v6
+      # Python and git come from conda-forge, so that a runner of any Linux needs neither.
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/micromamba/bin/micromamba
+          micromamba-root-path: ${{ runner.temp }}/micromamba
+          init-shell: none
+      - name: Install Python
+        run: |
+          micromamba create --yes --quiet --prefix "$RUNNER_TEMP/tools" --channel conda-forge python=3.12 pip git
+          echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
           submodules: recursive
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
       - name: Install extmatrix
-        run: |
-          : "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
-          python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$EXTMATRIX_SOURCE"
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
-      - uses: actions/download-artifact@v7
+        run: python -m pip install --quiet --no-cache-dir "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           name: part-${{ matrix.build }}
           path: ${{ runner.temp }}/built
-      - run: extmatrix test "$RUNNER_TEMP/built" ${{ matrix.arguments }} --out "$RUNNER_TEMP/out"
+      - name: Test
+        timeout-minutes: 120
+        run: |
+          eval "set -- $ARGUMENTS"
+          exec extmatrix test "$RUNNER_TEMP/built" "$@" --out "$RUNNER_TEMP/out"
       - if: always()
-        uses: actions/upload-artifact@v7
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: part-${{ matrix.name }}
           path: ${{ runner.temp }}/out
           include-hidden-files: true # a bundle is checked file by file
           overwrite: true
           retention-days: 7
+      - if: always() && runner.environment == 'self-hosted'
+        name: Remove what no job has used for two weeks
+        run: extmatrix cache prune --older-than 14d
 
   report:
+    name: report
     needs: [plan, build, test]
-    if: ${{ always() && needs.plan.result == 'success' }}
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v6
+      # Python and git come from conda-forge, so that a runner of any Linux needs neither.
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/micromamba/bin/micromamba
+          micromamba-root-path: ${{ runner.temp }}/micromamba
+          init-shell: none
+      - name: Install Python
+        run: |
+          micromamba create --yes --quiet --prefix "$RUNNER_TEMP/tools" --channel conda-forge python=3.12 pip git
+          echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
           submodules: recursive
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
       - name: Install extmatrix
-        run: |
-          : "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
-          python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$EXTMATRIX_SOURCE"
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
-      - uses: actions/download-artifact@v7
+        run: python -m pip install --quiet --no-cache-dir "${EXTMATRIX_SOURCE:?Set it at the top of this workflow}"
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           pattern: part-*
           path: ${{ runner.temp }}/parts
-      - uses: actions/cache/restore@v5
+      - uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
         with:
           path: ${{ runner.temp }}/history
           key: extmatrix-history-${{ github.run_id }}-${{ github.run_attempt }}
@@ -162,22 +215,25 @@ jobs:
       - name: Merge the results
         working-directory: ${{ runner.temp }}
         run: |
+          if [ "$GPU_RUNNER" != none ] && [ "$FROM_FORK" != true ]; then set -- --require-gpu; fi
           rm -rf "history/$GITHUB_RUN_ID" # an earlier attempt's
-          extmatrix report parts --require-gpu --out report --history history
-      - name: Write the summary, and remember the last 20 runs
+          extmatrix report parts "$@" --out report --history history
+      - name: Write the summary
         if: always()
+        run: cat "$RUNNER_TEMP/report/summary.md" >> "$GITHUB_STEP_SUMMARY"
+      - name: Remember the last 20 nights
+        if: always() && github.event_name != 'pull_request'
         working-directory: ${{ runner.temp }}
         run: |
-          cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
           install -D -m 644 report/run.json "history/$GITHUB_RUN_ID/run.json"
           find history -mindepth 1 -maxdepth 1 | sort -V | head -n -20 | xargs rm -rf
-      - if: always()
-        uses: actions/cache/save@v5
+      - if: always() && github.event_name != 'pull_request'
+        uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
         with:
           path: ${{ runner.temp }}/history
           key: extmatrix-history-${{ github.run_id }}-${{ github.run_attempt }}
       - if: always()
-        uses: actions/upload-artifact@v7
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: report
           path: ${{ runner.temp }}/report

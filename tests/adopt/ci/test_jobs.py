@@ -68,6 +68,19 @@ def test_runners(printed):
     }
 
 
+def test_with_no_gpu_runner_every_cell_is_taken_by_a_cpu_runner(printed):
+    options = {"shards": 1, "runner": ["cpu=big", "gpu=none", "8.0=a100"]}
+    tests = json.loads(printed("github", **options))["test"]["include"]
+    assert [job["labels"] for job in tests] == [["big"]] * 4
+    assert "--require-gpu" not in printed("github", **options) + printed("gitlab", **options)
+
+
+def test_gitlab_says_what_its_docker_executor_needs_for_a_gpu(printed):
+    pipeline = yaml.safe_load(printed("gitlab", shards=1))
+    assert "compute" in pipeline["test-1-gpu"]["variables"]["NVIDIA_DRIVER_CAPABILITIES"]
+    assert ['gpus = "all"' in str(pipeline[n]) for n in ("test-1-gpu", "test-1-cpu")] == [1, 0]
+
+
 def test_the_back_end_reaches_both_halves(printed):
     pipeline = yaml.safe_load(printed("gitlab", shards=1, backend=plan.options.Backend.DOCKER))
     assert all("--backend docker" in pipeline[n]["script"][-1] for n in ("build-1", "test-1-sm80"))
@@ -124,8 +137,10 @@ HASHED = {"archive_info": {"hashes": {"sha256": "12"}}}
         ({"url": "https://me:token@example.org/x.git", **GIT}, "git+https://example.org/x.git@abc"),
         (
             {"url": "ssh://git@example.org/x", "subdirectory": "tool", **GIT},
-            "git+ssh://git@example.org/x@abc#subdirectory=tool",
+            "git+https://example.org/x@abc#subdirectory=tool",
         ),
+        ({"url": "ssh://git@ssh.github.com:443/a/x", **GIT}, "git+https://github.com/a/x@abc"),
+        ({"url": "ssh://git@work-alias/a/x", **GIT}, None),
         ({"url": "https://example.org/x.zip", **HASHED}, "https://example.org/x.zip#sha256=12"),
         ({"url": "https://example.org/x.zip?token=1", **HASHED}, None),
         ({"url": "file:///repository", "dir_info": {}}, "."),
@@ -153,4 +168,4 @@ def test_a_clone_stands_for_the_last_commit_that_its_origin_has(tmp_path):
     git("branch", "-q", "--set-upstream-to", "origin/main")
     pushed = git("rev-parse", "HEAD")
     git("commit", "-qm", "Not pushed", "--allow-empty")
-    assert pip_source(noted, repository) == f"git+ssh://git@example.org/team/x.git@{pushed}"
+    assert pip_source(noted, repository) == f"git+https://example.org/team/x.git@{pushed}"

@@ -1,19 +1,18 @@
 """The workflows that `init` writes, with their shell steps really run."""
 
 import json
-import shutil
 import subprocess
 
 import pytest
+import yaml
 
-from adopt.ci.servers import GitHub, GitLab
+from adopt.ci.github_server import GitHub
+from adopt.ci.servers import GitLab
 from extmatrix.adopt.ci import workflows
 from extmatrix.adopt.init import initialise
-from extmatrix.environments.packages import conda
-from extmatrix.environments.packages.index import platform_here
-from extmatrix.environments.store import Store
 from support import ROOT, extmatrix
 from support.cells import CPU, CUDA, project, run, tiny, verdict
+from support.programs import conda_programs, own_source
 
 pytestmark = pytest.mark.real
 
@@ -24,6 +23,7 @@ VERDICTS = {
     "kernel": ("built", "no-gpu"),
     "rejected": ("rejected", "arch-unsupported"),
 }
+ALL_BUT_PLAN = ("build-*", "test-*", "report")
 MISSING = ("error", "missing-result")
 
 
@@ -106,6 +106,25 @@ def test_the_next_night_loses_every_runner(night):
     assert {each.name for each in history.iterdir()} == {str(night.number), str(again.number)}
 
 
+def test_a_fork_never_gets_a_runner_of_ours(repository, tmp_path):
+    """Not even if CPU_RUNNER is one. No job is run but `plan`, which says where the rest go."""
+    ours = {"CPU_RUNNER": "self-hosted,big"}
+    for origin, expected in (("fork/ops", False), ("team/ops", True)):
+        server = GitHub(repository, tmp_path, lost=ALL_BUT_PLAN, pull_request=origin, settings=ours)
+        labels = [label for job in server.run(GITHUB).labels.values() for label in job]
+        assert ("self-hosted" in labels, "gpu" in labels) == (expected, expected), server.output
+        assert any(name.startswith("test-") for name in server.labels)
+
+
+def test_a_pull_request_runs_the_default_tier(tmp_path):
+    folder, rows = tmp_path / "project", [{**CPU, "tiers": "quick"}, {**CUDA, "tiers": "nightly"}]
+    tiny(folder / "good")
+    project(folder, {"good": {}}, rows, lock=False, default_tier="quick")
+    initialise(folder, "github")
+    server = GitHub(folder, tmp_path, lost=ALL_BUT_PLAN, pull_request="team/ops").run(GITHUB)
+    assert list(server.labels) == ["plan", "build-1", "test-1-cpu", "report"], server.output
+
+
 def test_gitlab_loses_every_runner(repository, tmp_path):
     server = GitLab(repository, tmp_path, lost=("build-1", "build-2")).run(GITLAB)
     assert verdicts(server.artifacts / "report/results/report") == dict.fromkeys(VERDICTS, MISSING)
@@ -120,28 +139,34 @@ def test_a_night_on_gitlab(repository, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("server", "file"), [(GitHub, GITHUB), (GitLab, GITLAB)])
-def test_the_step_that_installs_extmatrix(repository, tmp_path, server, file):
+def test_the_step_that_installs_extmatrix_on_gitlab(repository, tmp_path):
     """Every job starts with the same one, so only the first job is run."""
-    source = tmp_path / "source"
-    shutil.copytree(ROOT / "harness", source / "harness")
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    later = ("build-1", "build-2", "test-1-sm90", "test-2-cpu", "report")
-    done = server(repository, tmp_path, str(source), lost=later).run(file)
-    assert list(done.results.values()) == ["success", *["failure"] * len(later)], done.output
+    done = GitLab(repository, tmp_path, str(own_source(tmp_path)), lost=ALL_BUT_PLAN).run(GITLAB)
+    assert done.results["extmatrix-plan"] == "success", done.output
     assert list(tmp_path.glob("*plan-*/**/site-packages/extmatrix/adopt/ci/templates/*.j2"))
 
 
-def test_actionlint(repository):
-    store = Store.default()
+def test_gitlab_keeps_a_store_and_its_compile_cache(repository, tmp_path):
+    """A folder of ours stands for /cache, which its Docker executor keeps between jobs."""
+    pipeline = yaml.safe_load(extmatrix("plan", "--format", "gitlab", cwd=repository).stdout)
+    (first,) = {job["script"][0] for name, job in pipeline.items() if name[:4] in ("buil", "test")}
+    script = first.replace("/cache", str(tmp_path)) + '; touch "$EXTMATRIX_CACHE/compiles/$JOB"'
+    for job in ("one", "two"):
+        (tmp_path / job).mkdir()
+        env = {"CI_DISPOSABLE_ENVIRONMENT": "true", "CI_PROJECT_ID": "7", "JOB": job}
+        subprocess.run(["/bin/sh", "-ec", script], cwd=tmp_path / job, env=env, check=True)
+        assert (tmp_path / job / ".extmatrix_cache" / job).exists()
+    assert (tmp_path / "extmatrix-7").is_dir()
 
-    def install(folder, fresh):
-        part = conda.solve(store, platform_here(), ["actionlint ==1.7.12", "shellcheck"])
-        conda.install(store, part, folder, print, fresh)
 
-    files = [repository / GITHUB, *(ROOT / ".github/workflows").iterdir()]
-    with store.entry("actionlint-1.7.12", install) as prefix:
-        command = [prefix / "bin/actionlint", "-shellcheck", prefix / "bin/shellcheck", *files]
-        done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+def test_actionlint_and_zizmor_find_nothing(repository, tmp_path):
+    release = tmp_path / "release.yml"
+    release.write_text(workflows.render("github", "matrix.yaml", None, 4, "linux-64", True))
+    files = [repository / GITHUB, release, *(ROOT / ".github/workflows").iterdir()]
+    with conda_programs("actionlint ==1.7.12", "shellcheck", "zizmor ==1.23.1") as prefix:
+        for command in (
+            [prefix / "bin/actionlint", "-shellcheck", prefix / "bin/shellcheck"],
+            [prefix / "bin/zizmor", "--offline", "--persona", "pedantic"],
+        ):
+            done = subprocess.run([*command, *files], capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr

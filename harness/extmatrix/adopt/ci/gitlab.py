@@ -15,17 +15,25 @@ INSTALL = [
     'export PATH="$venv/bin:$PATH"',
 ]
 
-# GitLab caches only what is inside the checkout. A name like this is no part of any source.
-_COMPILES = ".extmatrix_cache"
-_LINK_COMPILES = f"""\
+# The Docker executor starts each job in a new container, and keeps only /cache for the next one.
+_KEEP_STORE = """\
 if [ -n "$CI_DISPOSABLE_ENVIRONMENT" ] && [ -z "$EXTMATRIX_CACHE" ]; then
-  export EXTMATRIX_CACHE="${{TMPDIR:-/tmp}}/extmatrix"
-  mkdir -p {_COMPILES} "$EXTMATRIX_CACHE"
-  ln -s "$PWD/{_COMPILES}" "$EXTMATRIX_CACHE/compiles"
+  if [ -w /cache ]; then kept=/cache; else kept="${TMPDIR:-/tmp}"; fi
+  export EXTMATRIX_CACHE="$kept/extmatrix-$CI_PROJECT_ID"
+  # GitLab's own cache takes only what is inside the checkout.
+  mkdir -p .extmatrix_cache "$EXTMATRIX_CACHE"
+  ln -sfn "$PWD/.extmatrix_cache" "$EXTMATRIX_CACHE/compiles"
 fi"""
+_COMPILES = ".extmatrix_cache"  # a name like this is no part of any source
+_CHECK_GPU = (
+    "command -v nvidia-smi > /dev/null || echo 'This job has no GPU. A Docker executor needs "
+    'gpus = "all" under [runners.docker] in config.toml.\''
+)
+# Without `compute`, NVIDIA's container runtime gives a container nvidia-smi but not libcuda.
+_GPU_VARIABLES = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
 _PARTS, _REPORT, _HISTORY = "results/parts", "results/report", "results/history"
 _REMEMBER = f"""\
-if [ -f {_REPORT}/run.json ]; then
+if [ -f {_REPORT}/run.json ] && [ -z "$CI_MERGE_REQUEST_IID" ]; then
   install -D -m 644 {_REPORT}/run.json "{_HISTORY}/$CI_PIPELINE_ID/run.json"
   find {_HISTORY} -mindepth 1 -maxdepth 1 | sort -V | head -n -20 | xargs rm -rf
 fi"""
@@ -41,7 +49,7 @@ def render(jobs: Jobs) -> str:
         "workflow": {"rules": [{"when": "always"}]},
         "stages": ["build", "test", "report"],
         "variables": {"EXTMATRIX_IMAGE": IMAGE, "GIT_SUBMODULE_STRATEGY": "recursive"},
-        "default": {"image": "$EXTMATRIX_IMAGE", "before_script": INSTALL},
+        "default": {"image": "$EXTMATRIX_IMAGE", "before_script": INSTALL, "interruptible": True},
         **{job.name: _build(job) for job in jobs.builds},
         **{job.name: _test(job) for job in jobs.tests},
         "report": _report(jobs),
@@ -57,7 +65,7 @@ def _job(stage: str, labels: Labels, script: list[str], folder: str) -> dict[str
 
 def _build(job: Job) -> dict[str, Any]:
     out = f"{_PARTS}/{job.name}"
-    script = [_LINK_COMPILES, f"extmatrix build {job.arguments} --out {out}"]
+    script = [_KEEP_STORE, f"extmatrix build {job.arguments} --out {out}"]
     return _job("build", job.labels, script, out) | {
         "variables": {"GIT_DEPTH": "0"},  # builds ask git for their version
         "cache": {"key": f"extmatrix-{job.name}", "paths": [_COMPILES], "when": "always"},
@@ -66,14 +74,21 @@ def _build(job: Job) -> dict[str, Any]:
 
 def _test(job: Job) -> dict[str, Any]:
     out = f"{_PARTS}/{job.name}"
-    script = [f"extmatrix test {_PARTS}/{job.build} {job.arguments} --out {out}"]
-    return _job("test", job.labels, script, out) | {"needs": [job.build], "when": "always"}
+    test = f"extmatrix test {_PARTS}/{job.build} {job.arguments} --out {out}"
+    script = [_KEEP_STORE, *[_CHECK_GPU] * job.on_gpu, test]
+    variables = {"variables": dict(_GPU_VARIABLES)} if job.on_gpu else {}
+    return _job("test", job.labels, script, out) | {
+        "needs": [job.build],
+        "when": "always",
+        **variables,
+    }
 
 
 def _report(jobs: Jobs) -> dict[str, Any]:
+    required = " --require-gpu" if jobs.has_gpu else ""
     script = [
         f"extmatrix plan {jobs.selection} --out {_PARTS}/plan",
-        f"extmatrix report {_PARTS} --require-gpu --out {_REPORT} --history {_HISTORY}",
+        f"extmatrix report {_PARTS}{required} --out {_REPORT} --history {_HISTORY}",
     ]
     job = _job("report", jobs.cpu, script, _REPORT)
     job["artifacts"] |= {"expire_in": "1 month", "reports": {"junit": f"{_REPORT}/junit.xml"}}

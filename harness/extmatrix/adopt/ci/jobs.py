@@ -9,6 +9,7 @@ from extmatrix.model import Arch, PlannedCell
 from extmatrix.model.errors import InputError
 
 Labels = tuple[str, ...]
+NO_RUNNER = ("none",)  # as in `--runner gpu=none`
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Job:
     arguments: str  # for `extmatrix build` or `extmatrix test DIR`, quoted for a shell
     cells: int
     build: str = ""  # the job whose folder a test job takes
+    on_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Jobs:
     tests: tuple[Job, ...]
     cpu: Labels
     selection: str  # the arguments that select every cell of these jobs
+    has_gpu: bool  # false if CUDA cells are only loaded, on the CPU runners
 
 
 def parse_runners(specs: Sequence[str]) -> dict[str, Labels]:
@@ -59,17 +62,25 @@ def split(
     members: dict[int, list[PlannedCell]] = {}
     for planned in cells:
         members.setdefault(shard_of[planned.cell.build_id] + 1, []).append(planned)
-    builds, tests = [], []
+    builds, tests, has_gpu = [], [], runners["gpu"] != NO_RUNNER
     for index, share in sorted(members.items()):
         arguments = shlex.join([*selection, "--shard", f"{index}/{count}", *common])
         builds.append(Job(f"build-{index}", runners["cpu"], arguments, len(share)))
         wanted = [planned.cell.info.runner for planned in share if planned.verdict != "rejected"]
         for gpu in sorted(set(wanted)):
             name, labels = _runner(gpu, runners)
-            arguments = shlex.join(["--gpu", gpu, "--require-gpu", *common])
-            job = Job(f"test-{index}-{name}", labels, arguments, wanted.count(gpu), builds[-1].name)
-            tests.append(job)
-    return Jobs(tuple(builds), tuple(tests), runners["cpu"], shlex.join(selection))
+            required = ["--require-gpu"] if has_gpu else []
+            tests.append(
+                Job(
+                    f"test-{index}-{name}",
+                    labels if has_gpu else runners["cpu"],
+                    shlex.join(["--gpu", gpu, *required, *common]),
+                    wanted.count(gpu),
+                    builds[-1].name,
+                    has_gpu and gpu != "none",
+                )
+            )
+    return Jobs(tuple(builds), tuple(tests), runners["cpu"], shlex.join(selection), has_gpu)
 
 
 def _runner(gpu: str, runners: Mapping[str, Labels]) -> tuple[str, Labels]:

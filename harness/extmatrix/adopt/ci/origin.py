@@ -34,7 +34,7 @@ def pip_source(noted: dict[str, Any], repository: Path) -> str | None:
         url, commit, inner = _upstream(path)
         vcs = {"vcs": "git", "commit_id": vcs.get("commit_id", commit)}
         fragment = fragment or ([f"subdirectory={inner}"] if inner else [])
-    if not (public := _without_credentials(url)):
+    if not (public := _for_a_runner(url)):
         return None
     if vcs:
         public = f"{vcs['vcs']}+{public}@{vcs['commit_id']}"
@@ -55,13 +55,19 @@ def _upstream(folder: Path) -> tuple[str, str, str]:
     if not commit and git("branch", "--remotes", "--contains", "HEAD"):  # a tag, say
         commit = git("rev-parse", "HEAD")
     url = git("remote", "get-url", "origin") if commit else ""
-    url = re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", url)
+    url = re.sub(r"^((?:[\w.-]+@)?[\w.-]+):(?!//)/?", r"ssh://\1/", url)
     return url, commit, git("rev-parse", "--show-prefix").rstrip("/")
 
 
-def _without_credentials(url: str) -> str | None:
+def _for_a_runner(url: str) -> str | None:
+    """Without credentials, and by HTTPS in place of SSH, for which a hosted runner has no key."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https", "ssh", "git") or parts.query:  # may hold a token
         return None
-    user = f"{parts.username}@" if parts.scheme == "ssh" and parts.username else ""
-    return f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
+    if parts.scheme != "ssh":
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    # A host with no dot is an alias in ~/.ssh/config. Some hosts have a second name for SSH.
+    host = re.sub(
+        r"^(alt)?ssh\.(?=(github\.com|gitlab\.com|bitbucket\.org)$)", "", parts.hostname or ""
+    )
+    return f"https://{host}{parts.path}" if "." in host else None

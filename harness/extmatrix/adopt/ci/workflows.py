@@ -1,4 +1,4 @@
-"""The one file that gives a repository its nightly."""
+"""The files that give a repository its nightly, and its release on a tag."""
 
 import json
 from pathlib import Path
@@ -7,9 +7,12 @@ from extmatrix.adopt.ci import github, gitlab
 from extmatrix.model.errors import InputError
 
 FILES = {"github": ".github/workflows/extmatrix.yml", "gitlab": ".gitlab/extmatrix.yml"}
+RELEASE_FILE = ".github/workflows/extmatrix-release.yml"
 
 
-def render(server: str, matrix: str, source: str | None, shards: int, platform: str) -> str:
+def render(
+    server: str, matrix: str, source: str | None, shards: int, platform: str, release: bool = False
+) -> str:
     """`matrix` is the file's path in the repository, and `source` is where pip finds extmatrix."""
     import jinja2
 
@@ -27,7 +30,9 @@ def render(server: str, matrix: str, source: str | None, shards: int, platform: 
     )
     environment.filters |= {"yaml": lambda x: json.dumps(x, ensure_ascii=False)}
     runners = {"github": github, "gitlab": gitlab}[server].default_runners(platform)
-    return environment.get_template(f"{server}.yml.j2").render(
+    return environment.get_template(f"{server}{'-release' * release}.yml.j2").render(
+        release=release,
+        actions=github.ACTIONS,
         matrix=matrix,
         source=source,
         shards=shards,
