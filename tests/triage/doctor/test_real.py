@@ -12,7 +12,9 @@ def test_a_real_cell_is_healthy(tmp_path):
     tiny(tmp_path / "tiny")
     project(tmp_path, {"tiny": {}}, CUDA)
     doctor = ("env", f"DOCKER_HOST=unix://{tmp_path}/none", sys.executable, "-I", "-m", "extmatrix")
-    done = extmatrix("shell", "tiny", "--", *doctor, "doctor", "--json", cwd=tmp_path, expect=0)
+    done = extmatrix(
+        "shell", "--no-build", "tiny", "--", *doctor, "doctor", "--json", cwd=tmp_path, expect=0
+    )
     answer = json.loads(done.stdout)
     facts = answer["facts"]
     assert facts["python"]["torch"]["version"].startswith("2.11")
