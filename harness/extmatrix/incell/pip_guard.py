@@ -39,6 +39,8 @@ def main(args: list[str] | None = None) -> int:
                 shutil.rmtree(folder)
         print("extmatrix: pip cannot replace the cell's torch.", file=sys.stderr)
         return 1
+    if code and "install" in arguments:
+        print("extmatrix: list what a build needs under `requires` instead.", file=sys.stderr)
     return code
 
 

@@ -20,7 +20,8 @@ def _configuration(space: Workspace) -> str:
     (folder / "constraints.txt").write_text(f"torch==={space.torch.distribution}\n")
     options = ["disable-pip-version-check = true", "root-user-action = ignore"]
     options += [f"constraint = {folder}/constraints.txt"] if space.torch.distribution else []
-    if index := settings.configured_index():
+    if settings.configured_index():
+        index = settings.index()
         # Credentials reach no cell, and PyPI is no substitute for a private mirror.
         options.append(f"index-url = {index}" if scrub(index) == index else "no-index = true")
     if bundle := settings.ca_bundle():
