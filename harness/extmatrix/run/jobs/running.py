@@ -1,6 +1,6 @@
 """The run job: it installs a bundle in one cell, and checks it on a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -63,9 +63,17 @@ class RunJob:
 
 
 def run(
-    job: RunJob, out: Path, store: Store, gpus: Sequence[Gpu], progress: Progress
+    job: RunJob,
+    out: Path,
+    store: Store,
+    gpus: Sequence[Gpu],
+    progress: Progress,
+    steps: Callable[[RunJob, Testing, Recorder], None] | None = None,
 ) -> CellResult:
-    """Reads the bundle from under `out`, and writes the logs there."""
+    """Reads the bundle from under `out`, and writes the logs there.
+
+    `steps` runs in place of the usual ones, once the build is installed.
+    """
     recorder = Recorder(job.built if job.scope == "time" else _as_built(job.built), out, progress)
     cells: list[Cell] = []
     with ExitStack() as stack:
@@ -80,7 +88,7 @@ def run(
             if job.scope == "time":
                 _run_step(next(step for step in _STEPS if step.times), prepared[0], recorder)
                 return _with_more_samples(job.built, recorder.result)
-            _steps(job, prepared[0], recorder)
+            (steps or _steps)(job, prepared[0], recorder)
     if job.scope == "time":
         return job.built
     return conclude(recorder.result, cells[0]) if cells else recorder.result
