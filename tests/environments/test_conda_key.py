@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from extmatrix.environments.packages import layout
+from extmatrix.environments.packages import conda, layout
+from extmatrix.environments.store import Store
 from support import cells, extmatrix
 from support.cells import CPU, write
 
@@ -29,6 +30,12 @@ def test_the_life_of_a_conda_entry(tmp_path):
     line = text.splitlines().index("    - zlib1g-dev") + 1
     said = extmatrix("lock", cwd=tmp_path, expect=3).stderr
     assert f"matrix.yaml:{line}: conda: conda-forge has no package `zlib1g-dev`" in said
+
+
+@pytest.mark.real
+def test_a_package_that_is_built_for_each_processor_level_takes_the_plainest():
+    (level,) = conda.solve(Store.default(), "linux-64", ["_x86_64-microarch-level"])
+    assert level.version == "1"
 
 
 def test_headers_in_folders_of_their_own_are_found_and_a_second_python_is_not(tmp_path):

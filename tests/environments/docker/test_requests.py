@@ -1,5 +1,7 @@
 """What is asked of engines that the tests cannot start: with a GPU, rootless, forbidden."""
 
+import hashlib
+import json
 import socket
 import struct
 import subprocess
@@ -8,6 +10,7 @@ from dataclasses import replace
 
 import docker as sdk
 import pytest
+import requests
 
 from extmatrix.environments.backends import Settings, docker, docker_container, docker_gpu
 from extmatrix.environments.backends.docker_container import Spec
@@ -106,6 +109,44 @@ def test_the_container_user_is_the_one_whose_files_are_the_callers(monkeypatch):
         "userns_mode": "host",
         "security_opt": ["label=disable"],
     }
+
+
+def test_podmans_refusal_to_remove_a_container_that_is_ending_is_ridden_out():
+    response = requests.Response()
+    response.status_code = 500
+    refusals = [sdk.errors.APIError("", response, "container state improper: stopped")] * 2
+
+    class Podman:
+        def remove_container(self, *_, **__):
+            if refusals:
+                raise refusals.pop()
+
+    docker_container.remove(Podman(), "container")
+    assert refusals == []
+
+
+def test_a_rootless_engine_is_found_by_dockers_context(tmp_path, monkeypatch):
+    """`docker context use rootless` is all that its set-up does."""
+    meta = tmp_path / "contexts/meta" / hashlib.sha256(b"rootless").hexdigest()
+    meta.mkdir(parents=True)
+    endpoint = {"docker": {"Host": f"unix://{tmp_path}/s", "SkipTLSVerify": False}}
+    (meta / "meta.json").write_text(
+        json.dumps({"Name": "rootless", "Metadata": {}, "Endpoints": endpoint})
+    )
+    (tmp_path / "config.json").write_text('{"currentContext": "rootless"}')
+    tried = []
+
+    def refuse(self, address):
+        tried.append(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    for name in ("DOCKER_HOST", "DOCKER_CONTEXT"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(MachineError, match="current context"):
+        docker.check(Settings("docker"), Store(tmp_path), ())
+    assert tried == [f"{tmp_path}/s"]
 
 
 def test_a_forbidden_socket_gets_its_own_fix(tmp_path, monkeypatch):

@@ -98,8 +98,9 @@ def remove(engine: Engine, container: str) -> None:
             try:
                 return engine.remove_container(container, v=True, force=True)  # type: ignore[no-any-return]
             except APIError as error:
-                # 409: the engine is at it already.
-                if error.status_code != 409 or time.monotonic() > end:
+                # The container is ending by itself: Docker then answers 409, and Podman 500.
+                ending = error.status_code == 409 or "state improper" in str(error.explanation)
+                if not ending or time.monotonic() > end:
                     raise
                 time.sleep(0.02)
 

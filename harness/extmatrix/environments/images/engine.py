@@ -20,7 +20,7 @@ LONGEST_TRANSFER = 4 * 3600
 
 
 def _unreachable(error: Exception) -> MachineError:
-    where = scrub(os.environ.get("DOCKER_HOST") or "its default socket")
+    where = scrub(os.environ.get("DOCKER_HOST") or "the socket of Docker's current context")
     if "Permission denied" in str(error):
         return MachineError(
             f"This user may not use the Docker engine at {where}.",

@@ -17,7 +17,7 @@ from rattler.networking.middleware import AuthenticationMiddleware, RetryMiddlew
 from rattler.package import BuildString
 
 # The floor of torch's own wheels. Fixed, so that a lock does not depend on who made it.
-SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0", "__archspec": "1"}
 
 
 def _client() -> rattler.Client:
@@ -31,9 +31,11 @@ def _channel() -> rattler.Channel:
 async def solve(request: dict[str, Any]) -> None:
     gateway = rattler.Gateway(cache_dir=Path(request["cache"], "repodata"), client=_client())
     virtual = SYSTEM | ({"__cuda": request["cuda"]} if request["cuda"] else {})
+    # The platform's plainest processor. Some packages have only builds that name one.
+    builds = {"__archspec": "x86_64" if request["platform"] == "linux-64" else "aarch64"}
     system = [
         rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(version), BuildString("0")
+            rattler.PackageName(name), rattler.Version(version), BuildString(builds.get(name, "0"))
         )
         for name, version in virtual.items()
     ]
