@@ -1,0 +1,141 @@
+"""Idle slots and the shared cache save time, and change no byte."""
+
+import http.server
+import os
+import threading
+import uuid
+from itertools import pairwise
+
+import pytest
+
+from extmatrix.environments.store import Store
+from support import cells
+from support.cells import CPU, CUDA, tiny
+
+pytestmark = pytest.mark.real
+
+SERIAL = """
+from glob import glob
+from setuptools import Extension, setup
+module = Extension("tiny._C", sorted(glob("*.cpp")))
+setup(name="tiny", version="1", packages=["tiny"], ext_modules=[module])
+"""
+# It keeps the compiler busy for a few seconds.
+SLOW = """
+constexpr unsigned spin(unsigned x) {
+  for (int i = 0; i < 700; i++) for (int j = 0; j < 1000; j++) x = x * 31 + j;
+  return x;
+}
+static_assert(spin(1) + 1);
+"""
+PASSWORD = "s3cret-word"
+
+
+@pytest.fixture
+def runner(tmp_path):
+    """Gives the variables of a new machine: its tools are installed, and nothing is compiled."""
+
+    def new():
+        store, usual = tmp_path / f"store-{uuid.uuid4().int}", Store.default()
+        store.mkdir()
+        for name in ("entries", "downloads", "locks"):
+            (store / name).symlink_to(usual.root / name)
+        return {"EXTMATRIX_CACHE": store}
+
+    return new
+
+
+def build(folder, *arguments, env=None):
+    (cell,) = cells.run(folder, *arguments, command="build", expect=0, env=env).cells
+    compiles = [span for span in cell["timeline"] if span["source"]]
+    return (folder / "out" / cell["wheel"]).read_bytes(), compiles, cell
+
+
+def test_idle_slots_become_nvcc_threads(tmp_path, runner):
+    tiny(tmp_path / "tiny", NVCC=["--threads", "64"])
+    cells.project(tmp_path, {"tiny": {}}, {**CUDA, "arch": "8.0;8.9;9.0+PTX"})
+    wheels = set()
+    for options, threads in (["-j", 16], 3), (["-j", 1, "--no-cache"], 1):
+        wheel, compiles, _ = build(tmp_path, *options, env=runner())
+        assert [span["threads"] for span in compiles if span["name"] == "nvcc"] == [threads]
+        wheels.add(wheel)
+    assert len(wheels) == 1
+
+
+def test_a_serial_builds_files_compile_side_by_side(tmp_path, runner):
+    parts = {f"part{n}.cpp": f"{SLOW}int part{n}() {{ return {n}; }}\n" for n in range(4)}
+    tiny(tmp_path / "tiny", {"setup.py": SERIAL, **parts})
+    cells.project(tmp_path, {"tiny": {}}, CPU)
+
+    def overlap(compiles):
+        ordered = sorted((span["started"], span["started"] + span["seconds"]) for span in compiles)
+        return any(start < end - 0.1 for (_, end), (start, _) in pairwise(ordered))
+
+    ahead, compiles, _ = build(tmp_path, "-j", 4, env=runner())
+    assert sorted(span["source"] for span in compiles) == ["module.cpp", *parts]
+    assert overlap(compiles)
+    serial, compiles, _ = build(tmp_path, "--no-cache")
+    assert (serial, overlap(compiles)) == (ahead, False)
+
+
+class Objects(http.server.BaseHTTPRequestHandler):
+    def answer(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        if self.server.status != 200 or "Authorization" not in self.headers:
+            return self.answer(max(self.server.status, 401))
+        value = self.server.objects.get(self.path)
+        return self.answer(200, value) if value else self.answer(404)
+
+    def do_PUT(self):
+        self.server.objects[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(201)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Objects) as server:
+        server.objects, server.status = {}, 200
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_new_machine_takes_objects_from_a_shared_folder(tmp_path, runner):
+    tiny(tmp_path / "tiny")
+    cells.project(tmp_path, {"tiny": {}}, CUDA)
+    shared = {"EXTMATRIX_SHARED_CACHE": tmp_path / "shared"}
+    first, compiles, _ = build(tmp_path, env=runner() | shared)
+    assert len(compiles) == 2
+    assert build(tmp_path, env=runner() | shared)[:2] == (first, [])
+
+
+def test_a_shared_server_that_fails_costs_only_time(tmp_path, runner, server):
+    setup = f"import os\nprint(dict(os.environ), open('../launch.json').read())\n{SERIAL}"
+    tiny(tmp_path / "tiny", {"setup.py": setup})
+    cells.project(tmp_path, {"tiny": {}}, CPU)
+    shared = {"EXTMATRIX_SHARED_CACHE": f"http://me:{PASSWORD}@127.0.0.1:{server.server_port}/x"}
+
+    def compiled(**more):
+        wheel, compiles, cell = build(tmp_path, env=runner() | shared | more)
+        files = (path for path in (tmp_path / "out").rglob("*") if path.is_file())
+        assert not any(PASSWORD.encode() in path.read_bytes() for path in files)
+        wheels.add(wheel)
+        return len(compiles), (tmp_path / "out" / cells.step(cell, "build")["log"]).read_text()
+
+    wheels = set()
+    assert (compiled(EXTMATRIX_SHARED_CACHE_READ_ONLY=1)[0], server.objects) == (1, {})
+    assert [compiled()[0], compiled()[0]] == [1, 0]
+    server.objects = {name: value[:-40] + os.urandom(40) for name, value in server.objects.items()}
+    assert compiled()[0] == 1
+    server.status = 503
+    count, log = compiled()
+    assert count == 1 and "shared compile cache could not be used (HTTP status 503)" in log
+    assert len(wheels) == 1
