@@ -25,7 +25,16 @@ def main(folder: Path) -> None:
     subprocess.run([*command, "lock"], cwd=project, check=True)
     cells = select(load_matrix(project / "matrix.yaml"), Selection()).cells
     for planned in cells:
-        argv = [*command, "shell", planned.cell.id, "--", "python", "-c", "import torch"]
+        argv = [
+            *command,
+            "shell",
+            "--no-build",
+            planned.cell.id,
+            "--",
+            "python",
+            "-c",
+            "import torch",
+        ]
         subprocess.run(argv, cwd=project, check=True)
     entries = pruning.entries(Store.default())
     parts = [e for e in entries if e.name.startswith(("runtime", "toolkit", "compiler-"))]
