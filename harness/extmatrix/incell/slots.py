@@ -40,23 +40,29 @@ def release(*descriptors: int | None) -> None:
             os.close(descriptor)
 
 
-def _anyone_waits(pool: Pool, before: str = "~") -> bool:
+def _wanted_by_others(pool: Pool, before: str) -> int:
+    """How many slots those ahead in the queue can use. Runs can differ in their `--jobs`."""
+    wanted = 0
     for ticket in pool.folder.glob("queue/[0-9]*"):
-        if ticket.name < before:
+        if ticket.name < before and wanted < pool.count:
             abandoned = hold(ticket, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if abandoned is None:
-                return True
-            ticket.unlink(missing_ok=True)
-            os.close(abandoned)
-    return False
+            with suppress(FileNotFoundError):
+                if abandoned is None:
+                    wanted = max(wanted, int(ticket.read_text() or 1))
+                else:
+                    ticket.unlink()
+            release(abandoned)
+    return wanted
 
 
-def _claim(pool: Pool, most: int, memory: int) -> list[int]:
-    """Up to `most` idle slots, as far as the pool has `memory` left for each."""
+def _claim(pool: Pool, most: int, memory: int, ticket: str = "~") -> list[int]:
+    """Up to `most` idle slots that nobody ahead can use, as far as there is `memory` for each."""
+    numbers = range(_wanted_by_others(pool, ticket), pool.count)
+    if not (ours := [pool.folder / f"slot-{number}" for number in numbers]):
+        return []
     counting = hold(pool.folder / "counting")
-    ours = [pool.folder / f"slot-{number}" for number in range(pool.count)]
     idle, claimed = [], 0
-    for slot in {*ours, *pool.folder.glob("slot-*")}:  # another run may have more
+    for slot in dict.fromkeys([*reversed(ours), *pool.folder.glob("slot-*")]):
         descriptor = hold(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if descriptor is None:
             claimed += int(slot.read_text() or 0)
@@ -78,9 +84,10 @@ def take(pool: Pool, memory: int, head_start: float = 0) -> int:
     queue = pool.folder / "queue"
     queue.mkdir(parents=True, exist_ok=True)
     name = f"{time.time() - head_start:.6f}-{os.urandom(4).hex()}"
+    (queue / f".{name}").write_text(str(pool.count))
     waiting = hold(queue / f".{name}")
     ticket = (queue / f".{name}").rename(queue / name)  # never seen before it is locked
-    while _anyone_waits(pool, before=name) or not (taken := _claim(pool, 1, memory)):
+    while not (taken := _claim(pool, 1, memory, name)):
         time.sleep(0.1)
     with suppress(FileNotFoundError):
         ticket.unlink()
@@ -90,7 +97,7 @@ def take(pool: Pool, memory: int, head_start: float = 0) -> int:
 
 def take_idle(pool: Pool, most: int, memory: int) -> list[int]:
     """More slots for a process that has one, if nobody else wants them."""
-    return [] if most < 1 or _anyone_waits(pool) else _claim(pool, most, memory)
+    return _claim(pool, most, memory) if most else []
 
 
 def share_machine(folder: Path, alone: bool = False) -> int | None:

@@ -51,3 +51,14 @@ def test_a_projects_own_threads_are_left_to_the_pool(own):
 def test_progress_gives_time_left_only_when_the_total_is_known():
     assert describe(3, 0, 60) == "3 files done"
     assert describe(6, 24, 60) == "6 of 24 files done, about 3 min left"
+
+
+def test_a_run_with_one_job_does_not_hold_up_a_run_with_more(pool):
+    narrow = pool._replace(count=1)
+    held = slots.take(narrow, 1)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(slots.take, narrow, 1, 600)
+        with pytest.raises(TimeoutError):
+            waiting.result(0.3)
+        slots.release(slots.take(pool, 1), held)
+        slots.release(waiting.result(30))
