@@ -55,6 +55,7 @@ def bench_captured(device):
     print("watched:", "witness" in open("/proc/self/maps").read())
     return lambda: launch("fill", out)
 """
+WIDE_BENCH = "from tiny import launch\ndef bench_wide():\n    return lambda: launch('wide')\n"
 PROFILES = """with torch.profiler.profile() as profile:
         launch('fill').sum().item()
     assert any('fill(float*' in event.key for event in profile.key_averages())"""
@@ -116,6 +117,9 @@ RAISES = "with pytest.raises(RuntimeError):\n        "
 
 PROBES = {
     "runs": Probe(PASSED, {**suite(a=FILLS), "bench.py": BENCH}),
+    "bench_refused": Probe(
+        ("failed", "bench-failed"), {**suite(a=FILLS), "bench.py": WIDE_BENCH}, shares_runtime=False
+    ),
     "torch_only": Probe(NO_KERNEL, suite(a="assert torch.ones(8, device='cuda').sum() == 8")),
     "only_in_a_skip": Probe(NO_KERNEL, suite(a="launch('fill'); pytest.skip()", b="pass")),
     "also_in_a_skip": Probe(PASSED, suite(a="launch('fill'); pytest.skip()", b=FILLS)),

@@ -102,6 +102,8 @@ def _modes(functions: dict[str, Callable[..., Any]], record: witness.Record) -> 
 
     streams = {name: torch.cuda.Stream() for name in functions}
     calls = {name: _warm_on(streams[name], function) for name, function in functions.items()}
+    if (problem := record.read().problem) and problem.fails:  # there would be nothing to time
+        raise RuntimeError(f"A kernel launch was refused. CUDA error: {problem.error}")
     modes: dict[str, str] = {}
     for name in sorted(functions):  # benchmarks before references
         twin = modes.get(name.replace("reference_", "bench_", 1), "graph")
@@ -153,7 +155,7 @@ def _sample(function: Callable[..., Any], mode: str) -> list[float]:
 def main(request: dict[str, Any]) -> dict[str, Any]:
     """Modes are chosen in a process of their own, since a failed capture can spoil it."""
     hooks.install()
-    record = witness.Record(witness.own_record())
+    record = witness.Record(witness.own_record(), request["kernels"])
     functions = _functions(Path(request["file"]))
     if request["choose_modes"]:
         return {"modes": _modes(functions, record)}

@@ -154,6 +154,8 @@ def pytest_configure(config: Any) -> None:
     session = json.loads(Path(config.getoption("extmatrix_session")).read_text())
     events = Events(session["events"])
     config.pluginmanager.register(pytest_scripts)
+    if session["any_name"]:
+        config.pluginmanager.register(pytest_scripts.AnyName())
     config.pluginmanager.register(Tests(events, session))
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Results(events))

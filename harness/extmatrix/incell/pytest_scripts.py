@@ -45,6 +45,22 @@ class Script(pytest.Item):
         return self.path, 0, self.nodeid
 
 
+class AnyName:
+    """For a folder in which pytest found nothing: takes test.py, and scripts by any name."""
+
+    def pytest_collect_file(self, file_path: Path, parent: Any) -> Any:
+        if file_path.suffix != ".py" or file_path.stem in ("__init__", "conftest", "setup"):
+            return None
+        patterns = parent.config.getini("python_files")
+        if parent.session.isinitpath(file_path) or any(map(file_path.match, patterns)):
+            return None  # pytest takes it
+        if file_path.stem in ("test", "tests") or assert_scripts.is_script(
+            file_path.read_bytes(), named=False
+        ):
+            return pytest.Module.from_parent(parent, path=file_path)
+        return None
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
     is_file = type(collector) is pytest.Module and collector.path.name != "__init__.py"

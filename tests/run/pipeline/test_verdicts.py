@@ -24,7 +24,9 @@ def test_data():
     assert (pathlib.Path(__file__).parents[1] / "data/x.txt").read_text() == "x"
 """
 BENCH = """
-import tiny
+import os, subprocess, tiny
+open("empty.cpp", "w").close()  # as torch.compile does, it compiles while it holds the machine
+subprocess.run([os.environ["CXX"], "-c", "empty.cpp", "-o", "empty.o"], check=True, timeout=100)
 def bench_answer():
     return tiny.answer
 def reference_answer(device):
@@ -35,6 +37,15 @@ UNGUARDED = "import torch\ndef test_gpu():\n    torch.ones(1).cuda()\n"
 TWO_RED = PASSING + "def test_one():\n    assert 0\ndef test_two():\n    assert 0\n"
 SKIPPED = "import pytest\ndef test_x():\n    pytest.skip('not today')\n"
 OPTIONS = "[pytest]\naddopts = --cov=tiny\n"
+DECLARES = "[options]\ninstall_requires =\n    torch<2.5\n"
+IMPORTS = """
+import pytest, setuptools, typing_extensions
+try:
+    import numpy
+except ImportError:
+    pass
+from ._C import answer
+"""
 
 EXTENSIONS = {
     "good": (
@@ -42,6 +53,7 @@ EXTENSIONS = {
         {TEST: ENVIRONMENT, "data/x.txt": "x", "bench.py": BENCH, "pytest.ini": OPTIONS},
     ),
     "new_libstdcxx": (CPU, {"answer.h": "#include <iostream>\n#define ANSWER 42\n"}),
+    "misdeclared": (CPU, {"setup.cfg": DECLARES, "tiny/__init__.py": IMPORTS}),
     "cuda": (CUDA, {"tests/test_gpu.py": UNGUARDED}),
     "broken": (CPU, {"answer.h": "#define ANSWER no_such_name\n"}),
     "expected": (CPU, {"answer.h": "#error not yet\n"}),
@@ -87,6 +99,7 @@ def done(tmp_path_factory):
     {
         "good": ("passed", None),
         "new_libstdcxx": ("passed", None),
+        "misdeclared": ("passed", None),
         "cuda": ("built", "no-gpu"),
         "broken": ("failed", "source-error"),
         "expected": ("xfailed", "source-error"),
@@ -100,6 +113,12 @@ def done(tmp_path_factory):
 )
 def test_verdict(done, name, expected):
     assert verdict(done.by_extension[name]) == expected
+
+
+def test_requirements_that_pip_would_not_give_a_user_are_warned_of(done):
+    unmet, undeclared = (f["message"] for f in done.by_extension["misdeclared"]["findings"])
+    assert unmet.startswith("The wheel declares torch<2.5, and the cell has 2.11.")
+    assert "cannot be imported without pytest, setuptools, which" in undeclared
 
 
 def test_a_cell_that_cannot_work_is_reported_and_not_run(done):

@@ -5,6 +5,7 @@ import pytest
 from support import sessions
 
 TEST = "tests/test_it.py"
+BUILT = ("built", "tests-not-run")
 XDIST = ("-p", "xdist", "-n", "2")
 
 
@@ -32,7 +33,7 @@ def run(folder, files, installed=None, tests=("tests",), **settings):
 )
 def test_pytest_that_ends_early_with_status_0_is_no_pass(tmp_path, files):
     done = run(tmp_path, files)
-    assert done.verdict == ("built", "tests-not-run")
+    assert done.verdict == BUILT
     assert done.findings[0].message.startswith(f"2 collected tests never ran, first {TEST}::test_b")
 
 
@@ -71,10 +72,20 @@ def test_scripts_of_asserts_run_and_helpers_do_not(tmp_path):
     }
 
 
-@pytest.mark.parametrize("name", ["tiny", "fastest"])
+def test_scripts_by_other_names_run_when_there_is_no_other_test(tmp_path):
+    files = {"tests/check.py": "assert 1\n", "tests/test.py": "def test_a():\n    assert 0\n"}
+    done = run(tmp_path, files | {"tests/plot.py": "import absent\n"})
+    assert done.outcomes == {"script": "passed", "test_a": "failed"}
+
+
 @pytest.mark.parametrize(
-    ("body", "expected"),
-    [("import absent", "built"), ("{}.lazy()", "failed"), ("{}.testing.lazy()", "built")],
+    ("name", "body", "expected"),
+    [
+        ("fastest", "import absent", "built"),
+        ("fastest", "{}.lazy()", "failed"),
+        ("tiny", "{}.lazy()", "failed"),
+        ("tiny", "{}.testing.lazy()", "built"),
+    ],
 )
 def test_a_missing_import_is_judged_by_who_imports_it(tmp_path, name, body, expected):
     lazy = "def lazy():\n    import absent\n"
@@ -116,7 +127,7 @@ def test_the_cache_fixture_works(tmp_path):
     assert run(tmp_path, files).verdict == ("passed", None)
 
 
-# These tests write the witness's lines themselves. The lines are as test_replay.py has them.
+# These tests write the witness's lines themselves. tests/run/gpu has lines from a real GPU.
 SAYS = "def say(line): open(os.environ['EXTMATRIX_LAUNCHES'], 'a').write(line + '\\n')"
 NEEDS_CLEAN = "say('ran 0 fill'); assert not hasattr(os, 'spoiled')"
 
@@ -146,6 +157,7 @@ def test_a_fault_is_blamed_on_its_test_and_the_rest_get_a_new_process(tmp_path, 
         ("say('refused 9 wide'); say('noticed 9 ')", ("passed", None), ["launch-refused"]),
         ("say('refused 9 a_library_kernel')", ("passed", None), []),
         ("pytest.skip('needs 2 GPUs')", ("passed", None), ["tests-not-run"]),
+        ("raise OSError('CUPTI_ERROR_MULTIPLE_SUBSCRIBERS')", BUILT, ["tests-not-run"]),
         ("assert 0, 'This test requires two GPUs'", ("built", "no-gpu"), ["no-gpu"]),
     ],
 )

@@ -67,30 +67,34 @@ def run(space: Workspace, log: Log, manifest: Manifest, conditions: Conditions) 
     folder = space.work / "bundle" / manifest.checks_folder
     events, settings = space.work / "calls/events.jsonl", space.work / "calls/session.json"
     deadline = time.monotonic() + conditions.seconds
+    args, any_name = _arguments(space, folder, manifest), False
 
-    def process(args: list[str], earlier: Session | None) -> tuple[Session, bool]:
+    def process(earlier: Session | None = None) -> tuple[Session, bool]:
         done = [*(case.name for case in earlier.cases), *earlier.died] if earlier else []
         events.write_text("")
-        session = {"events": str(events), "kernels": manifest.kernels, "done": done}
-        settings.write_text(json.dumps(session))
+        wanted = {"kernels": manifest.kernels, "done": done, "any_name": any_name}
+        settings.write_text(json.dumps({"events": str(events), **wanted}))
         request = {"folder": folder, "session": settings, "args": args}
         left = deadline - time.monotonic()
         outcome, answer = space.call(
             "testing", request, _Answer, log, left, conditions.variables, conditions.under
         )
-        return pytest_events.read(
-            events.read_text(), outcome, answer.exit if answer else None, earlier
-        )
+        code = answer.exit if answer else None
+        return pytest_events.read(events.read_text(), outcome, code, earlier)
 
-    args = _arguments(space, folder, manifest)
-    session, go_on = process(args, None)
+    session, go_on = process()
     if session.exit == USAGE_ERROR and "conftest" not in log.text():
         log.restart("pytest refused its options: trying again without the project's `addopts`.")
         args = ["-o", "addopts=", "-o", "required_plugins=", *args]
-        session, go_on = process(args, None)
+        session, go_on = process()
+    # In the project's top folder, a script with an assert may be anything but a test.
+    if session.exit == NO_TESTS and not session.cases and "." not in manifest.checks.tests:
+        log.say("\nLooking for scripts of asserts under other names.")
+        any_name = True
+        session, go_on = process()
     for _ in range(MOST_PROCESSES - 1):
         if not go_on:
             break
         log.say(f"\nRunning the other {len(session.not_run)} tests in a new process.")
-        session, go_on = process(args, session)
+        session, go_on = process(session)
     return replace(session, gave_up=go_on)

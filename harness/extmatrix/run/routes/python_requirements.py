@@ -86,6 +86,8 @@ def compare(name: str, distributions: Iterable[Distribution], python: str) -> De
         for module in each.modules
         if module not in theirs
     }
+    if "setuptools" in undeclared and _allows(">=3.12", python):  # Python's own is gone
+        undeclared["distutils"] = "setuptools"
     return Declared(tuple(absent), tuple(unmet), undeclared)
 
 

@@ -8,6 +8,7 @@ from extmatrix.analysis import audit as binaries
 from extmatrix.model import ROUTES, Finding, first_error
 from extmatrix.records import bundle
 from extmatrix.records.bundle import Manifest
+from extmatrix.run.cell import witness
 from extmatrix.run.cell.report import Report
 from extmatrix.run.routes import route
 from extmatrix.run.routes.product import Contents
@@ -25,6 +26,8 @@ def run(state: Building, log: Log) -> Report:
     if first_error(report.findings):
         return report
     shutil.copytree(job.checks_folder, state.bundle / bundle.CHECKS)
+    if state.space.cell.uses_cuda:
+        witness.compile_into(state.space, log, state.bundle)
     wheel = next(product.glob("*.whl"), None)
     manifest = Manifest(
         route=job.source.project.route,

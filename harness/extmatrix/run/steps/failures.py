@@ -50,6 +50,9 @@ def judge(space: Workspace, manifest: Manifest, session: Session, log: str) -> J
         elif held and lacks.wants_more_gpus(case):
             more_gpus.append(name)
             why = f"It needs more GPUs than {held}."
+        elif held and lacks.wants_cupti(case):
+            warnings.append(lacks.CUPTI_TAKEN)
+            why = "It needs CUPTI to itself."
         else:
             continue
         cases[name] = CaseResult(name, "skipped", case.seconds, why)
@@ -62,8 +65,9 @@ def judge(space: Workspace, manifest: Manifest, session: Session, log: str) -> J
     for case in red:
         found = certain.get(case.name) or _finding(case, causes[case.name], len(red), len(cases))
         if found.cause not in errors:
-            errors[found.cause] = replace(found, line=_line_of(case, log))
-    return Judged(tuple(cases.values()), tuple(errors.values()), tuple(warnings))
+            quoted = found.evidence if case.name in certain else case.message
+            errors[found.cause] = replace(found, line=_line_of(quoted or "", log))
+    return Judged(tuple(cases.values()), tuple(errors.values()), tuple(dict.fromkeys(warnings)))
 
 
 def _from_the_process(
@@ -133,7 +137,7 @@ def _finding(case: CaseResult, cause: Finding | None, red: int, total: int) -> F
     return Finding("test-failed", "error", message, "", case.message.partition("\n")[0][:500])
 
 
-def _line_of(case: CaseResult, log: str) -> int | None:
-    headline = case.message.partition("\n")[0]
+def _line_of(text: str, log: str) -> int | None:
+    headline = text.partition("\n")[0]
     at = log.find(headline) if headline else -1
     return log.count("\n", 0, at) + 1 if at >= 0 else None

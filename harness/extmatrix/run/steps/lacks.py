@@ -1,4 +1,4 @@
-"""Failures that only show what the cell lacks: a package that the tests import, or a GPU."""
+"""Failures that only show what the cell lacks: a package that tests import, a GPU, or CUPTI."""
 
 import re
 from collections.abc import Collection
@@ -20,6 +20,12 @@ _NO_SUCH_GPU = re.compile(
 SEVERAL_GPUS = re.compile(
     r"(?i)\b(?:[2-9]|16|two|four|eight|multiple|multi|several|more than (?:one|1))\+?[ -]?"
     r"(?:or more )?(?:cuda |visible )?(?:gpus?|devices)\b|only (?:one|1) (?:gpu|cuda device)"
+)
+CUPTI_TAKEN = Finding(
+    "tests-not-run",
+    "warning",
+    "A test needs CUPTI to itself, and extmatrix was using it to see which kernels ran.",
+    "Use torch.profiler, which can share it, or leave the test out with `pytest_args`.",
 )
 
 
@@ -56,6 +62,10 @@ def wants_more_gpus(case: CaseResult) -> bool:
         case.message
     )
     return bool(asks or _NO_SUCH_GPU.search(case.detail))
+
+
+def wants_cupti(case: CaseResult) -> bool:
+    return "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS" in case.detail
 
 
 def packages_finding(names: Collection[str]) -> Finding:

@@ -44,6 +44,7 @@ def run(state: Testing, log: Log) -> Report:
     samples: dict[str, list[tuple[float, ...]]] = {}
     for choose_modes in [True] * bool(gpu) + [False] * PROCESSES:
         request = {"file": file, "modes": modes, "choose_modes": choose_modes}
+        request["kernels"] = state.manifest.kernels if choose_modes else ()
         # The processes that are timed are never watched.
         watched = witness.variables(space, state.witness) if choose_modes else {}
         outcome, answer = space.call(
