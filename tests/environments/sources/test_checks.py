@@ -1,0 +1,101 @@
+"""Which tests are found, and which of the project's files travel with them."""
+
+import pytest
+
+from extmatrix.environments.sources import fetch, stage_checks
+from extmatrix.environments.store import Store
+from extmatrix.model import Extension, Source
+from extmatrix.model.errors import InputError
+from support.cells import write
+from support.checkouts import commit, names
+
+HERE = Source("path", "project")
+TEST = "def test_it(): pass"
+
+
+@pytest.fixture
+def stage(tmp_path):
+    def staged(files, untracked=None, **settings):
+        write(tmp_path / "project", {"setup.py": "", **files})
+        if untracked is not None:
+            commit(tmp_path / "project")
+            write(tmp_path / "project", untracked)
+        with fetch(HERE, None, tmp_path, Store(tmp_path / "store")) as tree:
+            extension = Extension("x", HERE, **settings)
+            checks = stage_checks(extension, tree, tmp_path, tmp_path / "staged")
+        return checks, names(tmp_path / "staged")
+
+    return staged
+
+
+@pytest.mark.parametrize(
+    ("files", "tests", "ignored"),
+    [
+        ({"tests/test_a.py": TEST}, ["tests"], []),
+        ({"tests/test_a.py": TEST, "test/test_b.py": TEST}, ["tests", "test"], []),
+        ({"tests/test_a.py": TEST, "pkg/ops_test.py": TEST}, ["."], []),
+        ({"tests/a.py": "", "it/b.py": "", "pytest.ini": "[pytest]\ntestpaths=it"}, ["it"], []),
+        (
+            {"a/t/x.py": "", "pyproject.toml": "[tool.pytest.ini_options]\ntestpaths=['*/t']"},
+            ["a/t"],
+            [],
+        ),
+        ({"check_a.py": TEST, "setup.cfg": "[tool:pytest]\npython_files=check_*.py"}, ["."], []),
+        ({"pkg/a.py": "", "tox.ini": "[pytest]\naddopts=--doctest-modules"}, ["."], []),
+        (
+            {"test/a.py": "", "x/test_a.py": TEST, "pytest.ini": "[pytest]\nnorecursedirs=x"},
+            ["test"],
+            [],
+        ),
+        (
+            {"tests/a.py": "", "third_party/x/test_a.py": TEST, "tools/test_net.py": "main()"},
+            ["tests"],
+            ["third_party", "tools/test_net.py"],
+        ),
+        ({"test.py": "assert 1"}, ["test.py"], []),
+        ({"test.py": "evaluate()"}, [], []),
+    ],
+)
+def test_the_tests_are_those_that_plain_pytest_finds(stage, files, tests, ignored):
+    checks, _ = stage(files)
+    assert (list(checks.tests), list(checks.ignored)) == (tests, ignored)
+
+
+def test_every_tracked_file_travels_whatever_its_size(stage):
+    files = {"pkg/__init__.py": "", "a.cu": "", "docs/demo.gif": "x" * 6_000_000, "bench.py": ""}
+    checks, staged = stage(files, untracked={})
+    assert staged == sorted([*files, "setup.py"])
+    assert (checks.bench, checks.held_back) == ("bench.py", {})
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_untracked_data_travels_only_if_the_project_names_it(stage, in_git):
+    test = {"tests/test_a.py": "open(root / 'cases' / name), glob('*.npy')  # see notes.txt"}
+    named = {"cases/list.json": '["more.bin"]', "more.bin": "1", "a/b.npy": "1", "tests/x.dat": "1"}
+    loose = named | {"helper.py": "", "notes.txt": "1", "weights/model.pt": "1", ".env": "1"}
+    checks, staged = stage(test, loose) if in_git else stage(test | loose)
+    assert staged == sorted([*test, *named, "helper.py", "setup.py"])
+    held_back = {".env": "credential", "notes.txt": "unnamed", "weights/model.pt": "unnamed"}
+    assert checks.held_back == held_back
+
+
+@pytest.mark.parametrize(("test", "travels"), [("", False), ("load(include='third_party')", True)])
+def test_other_peoples_cxx_travels_only_if_a_test_names_it(stage, test, travels):
+    files = {"third_party/big/a.h": "", "setup.py": "'third_party'", "tests/test_a.py": test}
+    checks, staged = stage(files, untracked={})
+    assert ("third_party/big/a.h" in staged) == travels
+    assert checks.held_back == ({} if travels else {"third_party": "vendored"})
+
+
+def test_paths_may_be_beside_the_matrix_or_in_the_source(stage, tmp_path):
+    write(tmp_path, {"checks/test_b.py": "", "checks/helper.py": "", "checks/.env": "1"})
+    test = ("checks/test_b.py::test_x", "project/tests/test_*.py", "pkg/tests")
+    checks, staged = stage({"tests/test_a.py": "", "pkg/tests/test_in.py": ""}, test=test)
+    assert checks.tests == ("checks/test_b.py::test_x", "tests/test_a.py", "pkg/tests")
+    assert "checks/helper.py" in staged
+    assert checks.held_back == {"checks/.env": "credential"}
+
+
+def test_a_mistyped_test_path_is_bad_input(stage):
+    with pytest.raises(InputError, match="`test` names tets"):
+        stage({}, test=("tets",))
