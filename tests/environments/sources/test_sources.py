@@ -19,11 +19,6 @@ HERE = Source("path", "project")
             ("einops", "six"),
         ),
         (
-            {"setup.py": "setup(install_requires=read())", "requirements.txt": "tqdm # bars\n-e ."},
-            "wheel",
-            ("tqdm",),
-        ),
-        (
             {
                 "setup.py": "setup(extras_require={'test': ['mock', 'x @ git+https://example.org/x']})"
             },

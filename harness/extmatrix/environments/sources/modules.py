@@ -12,6 +12,7 @@ _PACKAGES = {
     **{name: (name,) for name in ("numpy", "scipy", "pandas", "numba", "einops", "hypothesis")},
     **{name: (name,) for name in ("expecttest", "parameterized", "tqdm", "matplotlib")},
     "sklearn": ("scikit-learn",),
+    "absl": ("absl-py",),
     "yaml": ("pyyaml",),
     "PIL": ("pillow",),
     "torch.testing._internal": ("expecttest", "numpy"),

@@ -63,7 +63,7 @@ def _open_lock(
     if frozen and not lock.parts.keys() & matrix.platforms:
         say(f"There is no lock for this platform, so {matrix.lock_path.name} is being made.")
         locker = Locker(lock, store, False, say)
-        update_lock(matrix, store, locker)
+        update_lock(matrix, store, locker, settings=settings)
         locker.lock = existing_lock(matrix)
         return locker  # it remembers what failed, so that this is not tried twice
     return Locker(lock, store, frozen, say)
@@ -191,7 +191,7 @@ def prepare(
     runnable = settings.force or any(planned.verdict != "rejected" for planned in cells)
     locker = _open_lock(matrix, store, settings, lock if runnable else "scratch", say)
     with ExitStack() as stack:
-        gatherer = Gatherer(matrix, store, locker, stack, skip)
+        gatherer = Gatherer(matrix, store, locker, stack, skip, settings)
         preparer = _Preparer(
             matrix, platform, settings, gatherer, stack.enter_context(store.scratch())
         )

@@ -18,7 +18,7 @@ from extmatrix.run.cell.failed_command import FailedCommand
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.jobs import gpus as gpu_choice
 from extmatrix.run.jobs.building import build_in
-from extmatrix.run.routes import cmake, route
+from extmatrix.run.routes import cmake, route, source_copy
 from extmatrix.run.steps import build, load
 from extmatrix.run.steps.provision import provision
 from extmatrix.run.steps.state import BuildJob
@@ -76,7 +76,7 @@ def unbuilt(job: BuildJob, store: Store, stack: ExitStack) -> Shell:
     """In a copy of the source, with its requirements installed."""
     name = job.source.project.route
     space, log = _provide(job, store, stack, machine.gpus(), ROUTES[name].compiles)
-    folder = build.place_source(space, log, job.source.tree, space.work / "src")
+    folder = source_copy.place(job.source.tree, space.work / "src")
     if findings := build.requirements(space, log, job.requirements, space.work / "required"):
         raise MachineError(findings[0].message, findings[0].fix, findings[0].cause)
     hints = ("This is a copy of the source, which is deleted at the end.", route(name).SHELL_HINT)
