@@ -1,6 +1,7 @@
 """The options of every command that reads a matrix."""
 
 import gc
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
@@ -10,6 +11,7 @@ from typing import Annotated
 import typer
 
 from extmatrix.matrix.config import load_matrix, with_source
+from extmatrix.matrix.config.from_sdist import from_sdist
 from extmatrix.matrix.plan import Plan, Selection, select
 from extmatrix.model import Matrix
 
@@ -26,7 +28,7 @@ GlobOption = Annotated[
 ]
 ShardOption = Annotated[
     str | None,
-    typer.Option("--shard", metavar="I/N", help="Only share I of N even shares, counted from 1."),
+    typer.Option("--shard", metavar="I/N", help="Only share I of N shares, counted from 1."),
 ]
 CoverOption = Annotated[
     bool,
@@ -78,4 +80,6 @@ def load_plan(
     matrix = load_matrix(file / DEFAULT_FILE if file.is_dir() else file)
     for spec in _listed(source):
         matrix = with_source(matrix, spec)
+    if os.environ.get("EXTMATRIX_FROM_SDIST", "0") not in ("", "0"):  # set by the release workflow
+        matrix = from_sdist(matrix)
     return matrix, select(matrix, Selection(_listed(tier), _listed(glob), shard, cover))

@@ -14,6 +14,7 @@ from extmatrix.model import ArchList, CellResult, Parts, Run
 from extmatrix.records.results import write_run
 from extmatrix.run import engines
 from extmatrix.run.coordinator.options import Observer, RunOptions
+from extmatrix.run.coordinator.rounds import Rounds
 from extmatrix.run.jobs import BuildJob, RunJob
 from extmatrix.system.process import cancelled
 
@@ -70,7 +71,9 @@ class Driver:
         self._observer.planned(self.run.planned)
         for result in self.run.cells:
             self._observer.finished(result)
-        with engines.start(options.engine, context) as engine:
+        with engines.start(options.engine, context) as started:
+            bundles = list(bundles)
+            engine = Rounds(started, context, options, bundles, self._observer.say)
 
             def test(results: Iterable[CellResult]) -> None:
                 for result in results:
@@ -86,7 +89,7 @@ class Driver:
             for job in sorted(builds, key=_cost, reverse=True):
                 self._then(engine.build(job), test)
             test(bundles)
-            self._wait()
+            self._wait(engine)
             self._compare(engine)
         order = {info.id: place for place, info in enumerate(self.run.planned)}
         cells = tuple(sorted(self.run.cells, key=lambda cell: order.get(cell.id, 0)))
@@ -98,8 +101,9 @@ class Driver:
         self._pending += 1
         future.add_done_callback(lambda _: self._done.put(lambda: handle(future.result())))
 
-    def _wait(self) -> None:
+    def _wait(self, engine: Rounds) -> None:
         while self._pending:
+            engine.advance(self._pending)
             if self._unsaved and time.monotonic() >= self._next_save:
                 self._save()
             patience = max(self._next_save - time.monotonic(), 0) if self._unsaved else None
@@ -121,7 +125,7 @@ class Driver:
         for result in results:
             self._observer.finished(result)
 
-    def _compare(self, engine: engines.Engine) -> None:
+    def _compare(self, engine: Rounds) -> None:
         old, threshold = self._options.baseline, self._options.threshold
         if old is None:
             return
@@ -130,5 +134,5 @@ class Driver:
             if cell.id in suspects and not cancelled.is_set():
                 self._observer.say(f"{cell.id} seems slower, so it is being timed again.")
                 self._then(engine.run(RunJob(cell, self._options.settings, "time")), self._record)
-                self._wait()
+                self._wait(engine)
         self.run = old.judge(self.run, threshold)
