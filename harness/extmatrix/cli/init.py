@@ -33,6 +33,12 @@ def command(
         typer.Option(metavar="VERSION", help="Use only this torch, whatever the project asks for."),
     ] = None,
     backend: Annotated[Backend, typer.Option(help="Where --probe runs the build.")] = Backend.LOCAL,
+    release: Annotated[
+        bool,
+        typer.Option(
+            "--release", help="With --ci github, also write a workflow that releases a tag."
+        ),
+    ] = False,
 ) -> None:
     """Write a matrix.yaml and a noxfile for an existing project. Loses nothing of yours."""
     from extmatrix.adopt.init import MATRIX, initialise
@@ -43,7 +49,8 @@ def command(
 
         require_linux()
     settings = Settings(backend.value) if probe else None
-    done = initialise(path, ci and ci.value, settings, torch, partial(print, file=sys.stderr))
+    say = partial(print, file=sys.stderr)
+    done = initialise(path, ci and ci.value, settings, torch, say, release)
     for verb, files in (("Wrote", done.written), ("Kept the existing", done.kept)):
         for file in files:
             print(f"{verb} {file}")

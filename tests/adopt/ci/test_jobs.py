@@ -81,6 +81,16 @@ def test_gitlab_says_what_its_docker_executor_needs_for_a_gpu(printed):
     assert ['gpus = "all"' in str(pipeline[n]) for n in ("test-1-gpu", "test-1-cpu")] == [1, 0]
 
 
+def test_shards_are_planned_by_disk_before_cells(printed):
+    """Four even shares of these twelve cells would put two torches on one runner."""
+    rows = {"torch": [2.6, 2.11, 2.16], "arch": ["8.0", "8.6", "8.9", "9.0"]}
+    matrix = {"extensions": {"ops": {"pypi": "ops==1"}}, "matrix": rows}
+    Path("my matrix.yaml").write_text(json.dumps(matrix))
+    shares = [json.loads(printed("json", shard=f"{n}/4"))["cells"] for n in (1, 2, 3, 4)]
+    assert [len({cell["torch"] for cell in share}) for share in shares] == [1, 1, 1, 1]
+    assert sorted(map(len, shares)) == [2, 2, 4, 4]
+
+
 def test_the_back_end_reaches_both_halves(printed):
     pipeline = yaml.safe_load(printed("gitlab", shards=1, backend=plan.options.Backend.DOCKER))
     assert all("--backend docker" in pipeline[n]["script"][-1] for n in ("build-1", "test-1-sm80"))

@@ -73,6 +73,8 @@ def test_a_failed_build_stops_no_test_and_no_report(night):
     assert list(cells_in(night.artifacts / f"part-{on_gpu}")) == ["kernel"]
     assert night.results[on_gpu] == "failure"  # no kernel ran
     assert "source-error" in night.summary.read_text()
+    assert night.output.count("::error file=broken/setup.py,line=1,title=source-error") == 1
+    assert "::group::build log of broken" in night.output
 
 
 def test_two_shards_merged_equal_the_unsharded_run(night, repository, tmp_path):

@@ -2,10 +2,12 @@
 
 import json
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from extmatrix.environments.backends import Request, Settings, provide
 from extmatrix.environments.store import Store
@@ -14,7 +16,8 @@ from extmatrix.matrix.plan import Selection, select
 from extmatrix.records import bundle
 from extmatrix.run.coordinator import prepare
 from extmatrix.system.logs import Log
-from run.engines.network import Network, wait_for
+from run.engines.network import ADDRESS, Network, wait_for
+from support import COMMAND
 from support.cells import CPU, CUDA, project, step, tiny, verdict
 
 pytestmark = pytest.mark.real
@@ -155,6 +158,19 @@ def test_a_required_gpu_that_no_node_has_is_reported_before_the_build(cluster):
     assert verdict(cells["tiny"]) == ("error", "no-gpu")
     assert cells["tiny"]["steps"] == []
     assert json.loads(output)["cells"] == [cells["tiny"]]
+
+
+@pytest.mark.slow
+def test_under_uv_run_the_working_folder_stays_here(cluster):
+    """Ray's hook for `uv run` would upload it, and start each worker with the same command."""
+    folder = cluster.projects / "stock"
+    options = ("--require-gpu", "-k", "cuda13", "--engine", "ray", "--out", "out")
+    command = [find_uv_bin(), "run", "--no-project", "--offline", "--", *COMMAND, "run", *options]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    driver = cluster.start(command, {"RAY_ADDRESS": ADDRESS}, cwd=folder, **streams)
+    cells, _ = finish(driver, folder, expect=3)
+    assert verdict(cells["tiny"]) == ("error", "no-gpu")  # so every node answered
+    assert not list(cluster.folder.glob("ray/*/runtime_resources/working_dir_files/*"))
 
 
 def test_an_interrupted_run_ends_as_cancelled_cells(cluster):

@@ -17,8 +17,8 @@ def node(name, *archs, cpus=2, driver="580.65.06"):
     return Node(name, name, cpus, "linux-64", gpus, len(gpus))
 
 
-def cell(gpu=None, cuda="13.0"):
-    extension = Extension("ops", Source("path", "."))
+def cell(gpu=None, cuda="13.0", gpus=1):
+    extension = Extension("ops", Source("path", "."), gpus=gpus)
     return Cell("ops", extension, "3.12", "2.11", cuda, "gcc-13", "9.0", "cu130", gpu=gpu)
 
 
@@ -40,6 +40,7 @@ def test_gpu_nodes_build_only_when_no_other_can():
         (cell("8.0"), "8.0;9.0", False, {"ampere": 1}),
         (cell(), "8.0", True, {"ampere": 1}),
         (cell("9.0"), "8.0", True, {"hopper": 1, "mixed": 2, "old": 1}),
+        (cell(gpus=2), "8.0;9.0", False, {"hopper": 2}),
         (cell(), "12.0", False, {}),
         (cell("none"), "9.0", True, {}),
         (cell(cuda="none"), "none", True, {}),

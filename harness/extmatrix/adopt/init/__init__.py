@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from extmatrix.adopt.ci import origin, workflows
+from extmatrix.adopt.ci.scaffold import workflows_for
 from extmatrix.adopt.init import matrix_file
 from extmatrix.adopt.init.choice import choose
 from extmatrix.adopt.init.traits import read_traits
 from extmatrix.environments.backends import Settings
 from extmatrix.environments.sources.scripts import text_of
-from extmatrix.matrix.config import load_matrix, this_platform
+from extmatrix.matrix.config import this_platform
 from extmatrix.model.errors import InputError
 from extmatrix.system import machine
 from extmatrix.system.files import decode
@@ -23,7 +23,6 @@ import extmatrix
 # A session for each cell of matrix.yaml. Plain `nox` runs the default tier.
 extmatrix.add_sessions()
 """
-SHARDS = 4
 _UNSURVEYED = (
     "None of the project was run, so its switches and flags are unknown. "
     "`extmatrix init --probe` writes matrix.yaml again, from a survey of the build."
@@ -56,27 +55,6 @@ def _create(path: Path, text: str) -> bool:
     return True
 
 
-def _workflow(project: Path, server: str) -> tuple[Path, str, list[str]]:
-    here, matrix = project.resolve(), project / MATRIX
-    root = next((up for up in (here, *here.parents) if (up / ".git").exists()), here)
-    platform = load_matrix(matrix).platforms[0] if matrix.exists() else this_platform()
-    source = origin.pip_source(origin.installed_from(), root)
-    relative = (here / MATRIX).relative_to(root).as_posix()
-    file = workflows.FILES[server]
-    notes = [
-        "Run `extmatrix lock` and commit matrix.lock, so that every job has the same packages."
-    ]
-    if not source:
-        notes.append(
-            f"Set EXTMATRIX_SOURCE in {file} to a git+URL@COMMIT of extmatrix: "
-            "this copy came from nowhere that a runner can reach."
-        )
-    if server == "gitlab":
-        notes.append(f"Add `include: {file}` to .gitlab-ci.yml, and a pipeline schedule.")
-    text = workflows.render(server, relative, source, SHARDS, platform)
-    return (project if root == here else root) / file, text, notes
-
-
 def _matrix(
     project: Path, probe: Settings | None, torch: str | None, say: Callable[[str], None]
 ) -> tuple[str, list[str]]:
@@ -97,6 +75,7 @@ def initialise(
     probe: Settings | None = None,
     torch: str | None = None,
     say: Callable[[str], None] = lambda message: None,
+    release: bool = False,
 ) -> Scaffold:
     """Write those of the files that are not there. All are worked out before any is written.
 
@@ -109,6 +88,7 @@ def initialise(
     matrix, noxfile = project / MATRIX, project / "noxfile.py"
     files = {matrix: "", noxfile: NOXFILE}
     notes: list[str] = []
+    workflows = workflows_for(matrix, server, release)
     if not os.path.lexists(matrix):
         files[matrix], notes = _matrix(project, probe, torch, say)
     elif probe:
@@ -119,8 +99,8 @@ def initialise(
         matrix.unlink()
     if noxfile.is_file() and "add_sessions" not in decode(noxfile.read_bytes()):
         notes.append(f"Add `import extmatrix` and `extmatrix.add_sessions()` to {noxfile}.")
-    if server:
-        path, files[path], more = _workflow(project, server)
-        notes += [] if path.exists() else more
+    for workflow in workflows:
+        files[workflow.path] = workflow.text
+        notes += () if workflow.path.exists() else workflow.notes
     written = [path for path, text in files.items() if text and _create(path, text)]
     return Scaffold(tuple(written), tuple(p for p in files if p not in written), tuple(notes))

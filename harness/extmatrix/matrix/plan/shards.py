@@ -1,10 +1,15 @@
-"""Splitting a selection over machines: even shares, each with as few environments as it can."""
+"""Splitting a selection over machines, so that each share fits a hosted runner's disk.
+
+Within that limit the shares are even, and each has as few environments as it can.
+"""
 
 import heapq
 from collections import deque
 
+from extmatrix.matrix.plan import footprint
 from extmatrix.model import Cell, PlannedCell
 
+_Work = dict[str, list[Cell]]  # the cells to run, by build id
 # An environment's builds, each as its build id and its number of cells to run.
 _Environment = list[tuple[str, int]]
 
@@ -14,10 +19,66 @@ _WINDOW = 256
 
 def assign(cells: list[PlannedCell], count: int) -> dict[str, int]:
     """The shard, from 0, of each build id."""
-    work: dict[str, list[Cell]] = {}
+    work: _Work = {}
     for planned in cells:
         if planned.verdict != "rejected":
             work.setdefault(planned.cell.build_id, []).append(planned.cell)
+    shares = _even_shares(work, count)
+    if len(shares) > 1 and not all(footprint.fits(_parts(work, share)) for share in shares):
+        shares = _fitting_shares(work, count) or shares
+    shard_of = {build_id: shard for shard, share in enumerate(shares) for build_id in share}
+
+    # Rejected cells cost nothing. They go beside real work, to even out the counts.
+    loads = sorted((_cells(work, share), shard) for shard, share in enumerate(shares))
+    loads = loads or [(0, shard) for shard in range(min(count, len(cells)))]
+    for build_id in sorted({planned.cell.build_id for planned in cells}.difference(shard_of)):
+        load, shard_of[build_id] = loads[0]
+        heapq.heapreplace(loads, (load + 1, shard_of[build_id]))
+    return shard_of
+
+
+def _parts(work: _Work, builds: list[str]) -> footprint.Parts:
+    return footprint.parts_of(cell for build_id in builds for cell in work[build_id])
+
+
+def _cells(work: _Work, builds: list[str]) -> int:
+    return sum(len(work[build_id]) for build_id in builds)
+
+
+def _fitting_shares(work: _Work, count: int) -> list[list[str]]:
+    """Groups that each fit a runner, split further by cells. None if they are more than `count`."""
+    alike: dict[footprint.Parts, list[str]] = {}
+    for build_id in sorted(work):
+        alike.setdefault(_parts(work, [build_id]), []).append(build_id)
+    stored: list[footprint.Parts] = []
+    groups: list[list[str]] = []
+    for parts in sorted(alike, key=footprint.gigabytes, reverse=True):
+        added = {
+            at: footprint.gigabytes(parts - held)
+            for at, held in enumerate(stored)
+            if parts <= held or footprint.fits(parts | held)
+        }
+        if added:
+            at = min(added, key=added.__getitem__)
+            stored[at] |= parts
+            groups[at] += alike[parts]
+        elif len(groups) == count:
+            return []
+        else:
+            stored.append(parts)
+            groups.append(list(alike[parts]))
+    sizes, shards = [_cells(work, group) for group in groups], [1] * len(groups)
+    for _ in range(min(count, len(work)) - len(groups)):  # each spare shard goes to the busiest
+        divisible = (at for at, group in enumerate(groups) if shards[at] < len(group))
+        shards[max(divisible, key=lambda at: sizes[at] / shards[at])] += 1
+    return [
+        share
+        for group, number in zip(groups, shards, strict=True)
+        for share in _even_shares({build_id: work[build_id] for build_id in group}, number)
+    ]
+
+
+def _even_shares(work: _Work, count: int) -> list[list[str]]:
     environments: dict[tuple[str, ...], _Environment] = {}
     for build_id, members in sorted(work.items()):
         key = _environment(members[0].built_with or members[0])
@@ -25,25 +86,15 @@ def assign(cells: list[PlannedCell], count: int) -> dict[str, int]:
     # In this order, neighbours share torch, which is the largest download.
     queue = deque(builds for _, builds in sorted(environments.items()))
 
-    shard_of: dict[str, int] = {}
-    loads = []
-    cells_left = sum(map(len, work.values()))
-    shards = min(count, len(work))
-    for shard in range(shards):
-        after = shards - shard - 1
+    shares = []
+    builds_left, cells_left = len(work), sum(map(len, work.values()))
+    for after in reversed(range(min(count, len(work)))):
         taken = _take(queue, cells_left // (after + 1), -(-cells_left // (after + 1)))
-        while len(work) - len(shard_of) - len(taken) < after:  # leave each later shard a build
+        while builds_left - len(taken) < after:  # leave each later shard a build
             queue.appendleft([taken.pop()])
-        shard_of.update((build_id, shard) for build_id, _ in taken)
-        loads.append((_size(taken), shard))
-        cells_left -= _size(taken)
-
-    # Rejected cells cost nothing. They go beside real work, to even out the counts.
-    loads = sorted(loads) or [(0, shard) for shard in range(min(count, len(cells)))]
-    for build_id in sorted({planned.cell.build_id for planned in cells}.difference(shard_of)):
-        load, shard_of[build_id] = loads[0]
-        heapq.heapreplace(loads, (load + 1, shard_of[build_id]))
-    return shard_of
+        shares.append([build_id for build_id, _ in taken])
+        builds_left, cells_left = builds_left - len(taken), cells_left - _size(taken)
+    return shares
 
 
 def _environment(cell: Cell) -> tuple[str, ...]:

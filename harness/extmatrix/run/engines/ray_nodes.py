@@ -42,12 +42,13 @@ def cpu_places(nodes: Sequence[Node]) -> list[Place]:
 
 
 def gpu_places(nodes: Sequence[Node], cell: Cell, code: ArchList, force: bool) -> list[Place]:
+    wanted = cell.extension.gpus
     for forced in (False, force):  # a GPU that fits comes first, wherever it is
         places = [
             # Ray cannot be asked for one card, so where they differ the job takes them all.
-            Place(node, 1 if len(fitting) == len(node.gpus) else node.gpu_count)
+            Place(node, wanted if len(fitting) == len(node.gpus) else node.gpu_count)
             for node in nodes
-            if node.gpu_count
+            if node.gpu_count >= wanted
             and (fitting := usable(cell, code, node.gpus, node.platform, forced)[0])
         ]
         if places:
