@@ -39,7 +39,7 @@ def workspace(
 
 def run(state: Building, log: Log) -> Report:
     job = state.job
-    with compiles.attended(state.space, log, lambda news: None):
+    with compiles.attended(state.space, log, state.say):
         report = _build(state.space, log, job.source, job.requirements, state.bundle)
     if job.settings.verify_reproducible and not (report.skipped or first_error(report.findings)):
         return replace(report, findings=(*_build_again(state, log), *report.findings))
