@@ -126,7 +126,7 @@ def _cleaned(text: str, first: int, rejoin: bool) -> Block:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").removesuffix("\r")
     if rejoin:
         text = _rejoined(text)
-    if "\\n" in text:
+    if "\\" in text and "\\n" in text:
         text = "\n".join(_unescaped(line) if "\\n" in line else line for line in text.split("\n"))
     numbers: Sequence[int] = range(first, first + text.count("\n") + 1)
     if "\r" in text:  # a progress bar or an escaped line end: a new line with the same number
@@ -147,14 +147,16 @@ def _cleaned(text: str, first: int, rejoin: bool) -> Block:
 
 def _plain_characters(text: str) -> str:
     for spelling in _SPELT_ESCAPES:
-        text = text.replace(spelling, "\x1b[")
+        if spelling[0] in text:  # far quicker than looking for all of it
+            text = text.replace(spelling, "\x1b[")
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
     if "[0m" in text or "[m[K" in text:
         text = _BARE_COLOUR.sub("", text)
-    for odd, plain in _LOOKALIKES.items():
-        text = text.replace(odd, plain)
-    if any(entity in text for entity in ("&quot;", "&#39;", "&#x27;", "&gt;")):
+    if not text.isascii() or "\0" in text:
+        for odd, plain in _LOOKALIKES.items():
+            text = text.replace(odd, plain)
+    if "&" in text and any(entity in text for entity in ("&quot;", "&#39;", "&#x27;", "&gt;")):
         for entity, plain in _ENTITIES.items():
             text = text.replace(entity, plain)
     return _ESCAPED_QUOTE.sub("'", text) if "\\" in text else text

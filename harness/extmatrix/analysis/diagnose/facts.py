@@ -3,13 +3,20 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from extmatrix import compat
-from extmatrix.analysis.diagnose.rulebook import rulebook
+from extmatrix.analysis.diagnose import headers, modules, torch_names
+from extmatrix.analysis.diagnose.rulebook import Rule, rulebook
 from extmatrix.analysis.diagnose.scan import Hit
 from extmatrix.model import Arch
 
+_Value = TypeVar("_Value")
 _VERSION = re.compile(r"\d{1,3}\.\d{1,3}(?:[.+a-z][\w.+]{0,40})?", re.ASCII)
+# What a template in a library's header says when the code that uses it is wrong.
+_MISUSE = re.compile(
+    r"static.assert|no match|deleted function|cannot convert|invalid conversion|no instance of"
+)
 
 
 def of_log(hits: Iterable[Hit], known: Mapping[str, str]) -> dict[str, str]:
@@ -17,6 +24,9 @@ def of_log(hits: Iterable[Hit], known: Mapping[str, str]) -> dict[str, str]:
     for hit in sorted((hit for hit in hits if hit.kind == "fact"), key=lambda hit: hit.pattern):
         seen[hit.name].append(hit.groups.get("", "")[:200])
     facts = {name: values[0] for name, values in seen.items()}
+    # A sentence may name a version that was tried, or wished for; one alone is taken as installed.
+    if len({compat.minor(version) for version in seen["torch_in_words"]}) == 1:
+        facts.setdefault("torch", max(seen["torch_in_words"], key=len))
     _spell_out(facts)
     facts |= {name: value for name, value in known.items() if value not in ("", "auto", "none")}
     for name in ("torch", "cuda", "torch_cuda"):
@@ -24,6 +34,18 @@ def of_log(hits: Iterable[Hit], known: Mapping[str, str]) -> dict[str, str]:
             facts.pop(name, None)
     if build := re.search(r"\+(cu\d{3})", facts.get("torch", "")):
         facts["torch_cuda"] = compat.cuda_of_build(build[1])
+    if "+cpu" in facts.get("torch", ""):
+        facts["cpu_torch"] = ""
+    elif "+cu" in facts.get("torch", ""):
+        facts.pop("cpu_torch", None)
+    return facts | _of_commands(seen, facts.get("nvcc", ""))
+
+
+def _of_commands(seen: Mapping[str, list[str]], nvcc: str) -> dict[str, str]:
+    """What follows from all the compiler's commands and notes together."""
+    facts = {}
+    if any(headers.owner(file) is None for file in seen["instantiated_in"]):
+        facts["own_instantiation"] = ""
 
     # The last -std on a command wins, but the lowest is the one that somebody hard-coded.
     if standards := [int(value) for value in seen["standard_flag"]]:
@@ -33,7 +55,7 @@ def of_log(hits: Iterable[Hit], known: Mapping[str, str]) -> dict[str, str]:
         facts["oldest_arch"] = str(min(archs))
         if min(archs) < Arch(8, 0):
             facts["pre_ampere"] = ""
-    if other := _other_toolkit(facts.get("nvcc", ""), seen["toolkit_folder"]):
+    if other := _other_toolkit(nvcc, seen["toolkit_folder"]):
         facts["other_toolkit"] = other
     return facts
 
@@ -47,11 +69,66 @@ def of_hit(hit: Hit, log: Mapping[str, str]) -> dict[str, str]:
         facts.setdefault("max_gcc", str(limit))
     if arch := _arch(facts.get("what", "")):
         facts |= _toolkits_for(arch, log, hit.evidence)
-    if advice := _by_start(book.replacements, facts.get("name", "")):
-        facts["replacement"] = advice
     if package := _by_start(book.header_packages, facts.get("header", "").lower()):
         facts["header_package"] = package
-    return facts
+    return facts | _of_files(hit, facts) | _of_names(hit, log) | _of_versions(hit.groups)
+
+
+def meets(rule: Rule, hit: Hit, log: Mapping[str, str]) -> bool:
+    """Whether the facts are those that the rule is `given`."""
+    held = of_hit(hit, log) if rule.given else {}
+    return all((name.lstrip("!") in held) != name.startswith("!") for name in rule.given)
+
+
+def _of_files(hit: Hit, facts: Mapping[str, str]) -> dict[str, str]:
+    groups = hit.groups
+    if "row" in groups and "file" in groups:
+        owner = headers.owner(headers.path_in(hit.evidence, groups["file"]))
+        misused = "own_instantiation" in facts and _MISUSE.search(groups["text"])
+        return {"owner": owner} if owner and not misused else {}
+    if "include" not in groups:
+        return {}
+    header = groups["include"]
+    if packages := _by_start(rulebook().dependencies, header):
+        return dict(zip(("library", "apt", "conda"), packages, strict=False))
+    if _by_start(dict.fromkeys(("unistd.h", "sys/", "dlfcn.h", "pthread.h"), "POSIX"), header):
+        return {"own_header": ""}
+    is_own = headers.is_own(header, hit.evidence, in_quotes="quoted" in groups)
+    return {"own_header": ""} if is_own else {}
+
+
+def _of_names(hit: Hit, log: Mapping[str, str]) -> dict[str, str]:
+    groups = hit.groups
+    if "module" in groups:
+        found = modules.facts(groups["module"], groups.get("member", ""), hit.importer)
+        if log.get("to_compile") == groups["module"]:
+            found["compiled"] = groups["module"]
+        return found
+    if "api" not in groups:
+        return {}
+    name = ".".join(filter(None, (groups.get("api_module"), groups["api"])))
+    found = {"name": name, **torch_names.facts(name, log.get("torch"))}
+    if advice := _by_start(rulebook().replacements, name):
+        found["replacement"] = advice
+    return found
+
+
+def _of_versions(groups: Mapping[str, str]) -> dict[str, str]:
+    """How the torch that a package says it was built for differs from the one that is running."""
+    if "built" not in groups or "running" not in groups:
+        return {}
+    built, _, built_for = groups["built"].partition("+")
+    running, _, running_on = groups["running"].partition("+")
+    if running_on == "cpu" and built_for != "cpu":
+        return {"cpu_torch": ""}
+    if built_for == "cpu" and running_on.startswith("cu"):
+        return {"built_for_cpu": ""}
+    if built != running:
+        return {}
+    if built_for and running_on and built_for != running_on:
+        return {"other_cuda": ""}
+    pythons = {groups.get("built_python"), groups.get("running_python")}
+    return {"other_python": ""} if len(pythons) == 2 else {}
 
 
 def torch_cxx11_abi(facts: Mapping[str, str]) -> bool | None:
@@ -59,7 +136,10 @@ def torch_cxx11_abi(facts: Mapping[str, str]) -> bool | None:
     if "torch" not in facts:
         return None
     # Source builds, NGC and conda-forge had the new ABI long before the official wheels.
-    return True if compat.cxx11_abi(facts["torch"], "") else None
+    build = facts["torch"].partition("+")[2]
+    if compat.cxx11_abi(facts["torch"], build):
+        return True
+    return False if build.startswith(("cu", "cpu")) else None
 
 
 def _spell_out(facts: dict[str, str]) -> None:
@@ -67,6 +147,8 @@ def _spell_out(facts: dict[str, str]) -> None:
         facts["torch_cuda"] = compat.cuda_of_build(f"cu{facts['torch_cuda']}")
     if facts.get("python", "").isdecimal():
         facts["python"] = f"3.{facts['python'][1:]}"
+    if "torch_cxx11_abi" in facts:
+        facts["torch_cxx11_abi"] = str(int(facts["torch_cxx11_abi"] == "True"))
     if "compiler" in facts:
         facts["compiler"] = facts["compiler"].replace("c++/", "gcc-").replace("GNU ", "gcc-")
     if "old_driver" in facts:
@@ -111,5 +193,5 @@ def _arch(text: str) -> Arch | None:
         return None
 
 
-def _by_start(table: Mapping[str, str], name: str) -> str | None:
+def _by_start(table: Mapping[str, _Value], name: str) -> _Value | None:
     return next((value for start, value in table.items() if name.startswith(start)), None)

@@ -1,16 +1,26 @@
 """Which errors in a log were overcome.
 
-Builds that succeed print errors too: feature probes, optional parts, a first attempt. A later sign
-of success forgives them. A finished build forgives all but the errors of a package that pip gave
-up on; a weaker sign, such as an install, forgives only where nothing had stopped.
+Builds that succeed print errors too: feature probes, optional parts, a first attempt. A later
+success forgives the errors of the same action. A finished build forgives those of building, unless
+pip or uv gave up on that package; a weaker sign, such as an install, does so only where nothing had
+stopped. Only passing tests forgive an error of importing or running.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from extmatrix.analysis.diagnose.scan import Hit, Place
 
 _START = Place(0, 0, 0)
+_SUCCESSES = ("built", "installed", "tested")
+_OF_RUNNING = re.compile(
+    r"\w(?:Error|Exception)\b|Traceback|undefined symbol: _|cannot open shared|DLL load failed"
+    r"|(?i:cuda error|no module named|cannot import)|Segmentation fault|Aborted|^E |^FAILED \S+::"
+    r"|can.t load|\(you have"
+)
+_OF_BUILDING = re.compile(
+    r"Error (?:building|compiling)|CalledProcessError|: error:|nvcc|CUDA_HOME"
+)
 
 
 def standing(errors: Sequence[Hit], hits: Sequence[Hit]) -> list[Hit]:
@@ -18,31 +28,52 @@ def standing(errors: Sequence[Hit], hits: Sequence[Hit]) -> list[Hit]:
     marks = [hit for hit in hits if hit.kind == "outcome"]
     lost = _last_lost_package(marks)
     kept: list[Hit] = []
-    pending: list[Hit] = []
+    pending: dict[str, list[Hit]] = {"build": [], "run": []}
     forgiven: list[Hit] = []
     stopped = False
-    for hit in sorted([*errors, *marks], key=lambda hit: hit.place):
+    for hit, action in _with_actions(sorted([*errors, *marks], key=lambda hit: hit.place)):
         if hit.kind == "rule":
-            (kept if hit.place <= lost else pending).append(hit)
-        elif hit.name == "stopped":
+            is_title = hit.voice != "printed" and hit.evidence.startswith(("#", "Title"))
+            (kept if hit.place <= lost or is_title else pending[action]).append(hit)
+        elif hit.name == "stopped" or (hit.name == "traceback" and action == "build"):
             stopped = True
+        elif hit.name == "tested":
+            forgiven, pending["run"] = pending["run"], []
+            if not stopped:
+                forgiven, pending["build"] = forgiven + pending["build"], []
         elif hit.name == "built" or (hit.name == "installed" and not stopped):
-            forgiven = pending if stopped or hit.name == "built" else []
-            pending, stopped = [], False
+            forgiven = pending["build"] if hit.name == "built" else []
+            pending["build"], stopped = [], False
     # A parallel make or a sanitizer reports its failure after something else has succeeded.
-    if pending and all(hit.name == "something-failed" for hit in pending):
+    late = pending["build"] + pending["run"]
+    if late and all(hit.name == "something-failed" for hit in late):
         kept += forgiven
-    return kept + pending
+    return sorted(kept + late, key=lambda hit: hit.place)
+
+
+def _with_actions(hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
+    """An exception belongs to running, unless a build was under way when it was raised."""
+    building = False
+    for hit in hits:
+        if hit.kind == "outcome" and hit.name in ("building", "stopped"):
+            building = True
+        elif hit.kind == "outcome" and hit.name in ("running", *_SUCCESSES):
+            building = False
+        of_running = _OF_RUNNING.search(hit.evidence) and not _OF_BUILDING.search(hit.evidence)
+        yield hit, "run" if of_running and not building else "build"
 
 
 def _last_lost_package(marks: Sequence[Hit]) -> Place:
+    """Where the errors of a package that was never built end. uv names it before its errors."""
     succeeded: set[str] = set()
+    next_success = None
     for mark in reversed(marks):
         names = {_project(word) for word in mark.groups.get("", "").split()}
-        if mark.name != "package_failed":
+        if mark.name in _SUCCESSES:
             succeeded |= names
-        elif not names <= succeeded:
-            return mark.place
+            next_success = mark.place
+        elif mark.name == "package_failed" and not names <= succeeded:
+            return next_success or mark.place
     return _START
 
 

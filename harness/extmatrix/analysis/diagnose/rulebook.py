@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any, Literal
 
 Role = Literal[
@@ -25,7 +26,8 @@ class Rule:
 
     Patterns are RE2, in which a space stands for any white space, line ends included. `message`
     and `fix` are sentences with {gaps} for named groups and facts; one with a gap that the log
-    does not fill is left out. Rules with no message are put into words by linking.py.
+    does not fill is left out. In TOML, `like` names another rule whose patterns this one shares.
+    Rules with no message are put into words by linking.py.
     """
 
     name: str
@@ -39,6 +41,19 @@ class Rule:
     given: Sequence[str] = ()  # facts that the log must hold or, after `!`, must not
     hides: Sequence[str] = ()  # causes that only follow from this one
     cascades: bool = False  # whether the compiler goes on to print errors that follow from it
+    in_warning: Literal["ignored", "suspect", "error"] = "ignored"  # a match inside a warning
+    is_exception: bool = False  # whether a match with no exception's name before it is a mention
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """One table of meanings.toml: sentences that amount to the first of `rules` that applies."""
+
+    rules: Sequence[str]
+    match: Sequence[str]
+    examples: Sequence[str]
+    unless: str = ""
+    errors_only: bool = False  # too common a thing to say in a warning or in passing
 
 
 @dataclass(frozen=True)
@@ -46,27 +61,53 @@ class Rulebook:
     rules: Mapping[str, Rule]
     facts: Mapping[str, Sequence[str]]
     outcomes: Mapping[str, Sequence[str]]
+    statements: Mapping[str, Sequence[str]]
     replacements: Mapping[str, str]
     header_packages: Mapping[str, str]
+    dependencies: Mapping[str, Sequence[str]]
 
 
 @cache
 def rulebook() -> Rulebook:
     folder = files(__package__)
-    shared = tomllib.loads((folder / "vocabulary.toml").read_text(encoding="utf-8"))
-    rules = {}
+    shared = _read(folder / "vocabulary.toml")
+    tables: dict[str, Any] = {}
     for file in sorted((folder / "rules").iterdir(), key=lambda file: file.name):
         if file.name.endswith(".toml"):
-            for name, table in tomllib.loads(file.read_text(encoding="utf-8")).items():
-                rules[name] = _rule(name, table, shared)
-    facts, outcomes = (
+            tables |= _read(file)
+    for table in tables.values():
+        like = tables[table.pop("like")]["match"] if "like" in table else []
+        table["match"] = [*like, *table.get("match", [])]
+    facts, outcomes, statements = (
         {
             name: [_pattern(each, shared) for each in patterns]
             for name, patterns in shared[section].items()
         }
-        for section in ("facts", "outcomes")
+        for section in ("facts", "outcomes", "statements")
     )
-    return Rulebook(rules, facts, outcomes, shared["replacements"], shared["header_packages"])
+    return Rulebook(
+        {name: _rule(name, dict(table), shared) for name, table in tables.items()},
+        facts,
+        outcomes,
+        statements,
+        shared["replacements"],
+        shared["header_packages"],
+        shared["dependencies"],
+    )
+
+
+@cache
+def meanings() -> list[Meaning]:
+    book = _read(files(__package__) / "meanings.toml")
+    for table in book["meaning"]:
+        table["match"] = [f"(?i){_pattern(each, book)}" for each in table["match"]]
+        if "unless" in table:
+            table["unless"] = f"(?i){_pattern(table['unless'], book)}"
+    return [Meaning(**table) for table in book["meaning"]]
+
+
+def _read(file: Traversable) -> dict[str, Any]:
+    return tomllib.loads(file.read_text(encoding="utf-8"))
 
 
 def _rule(name: str, table: dict[str, Any], shared: dict[str, Any]) -> Rule:

@@ -6,17 +6,19 @@ RE2 tests all patterns against a block at once; only those that occur in it are 
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import re2
 
 from extmatrix.analysis.diagnose.rulebook import ERROR_ROLES, rulebook
+from extmatrix.analysis.diagnose.voices import Voice, voice
 from extmatrix.analysis.log_text import Block
 
-Kind = Literal["rule", "fact", "outcome"]
+Kind = Literal["rule", "fact", "outcome", "statement"]
 
 _LONGEST_LINE = 8000
 _OVERLAP = 1000  # repeated at each cut, so that a cut hides no match
@@ -25,22 +27,13 @@ _MOST_TRIES = 200  # a pattern that has matched this often is only sampled from 
 _MOST_SYMBOLS = 2000
 _SAMPLE = 20
 _TAIL = 4000
+_PASSAGE = 900
+_LOOK_BACK = 1500
 
-# Source code that a compiler, a traceback, pytest or a shell quotes says nothing of what happened.
-_QUOTED = (
-    rb'"""|.*".*;\s*$|'
-    rb"(?:-+>\s*|\S+\s)?\d+\s+(?:\xe2\x94\x82|raise\s|f?\")|@\w"
-    rb"|(?:raise|assert|with|if|elif|except|return|def|echo|print|grep)[\s(]"
-    rb"|#\s|//|\+\s[a-z]+\s|TORCH_\w+\(|[\w.]+\s=\s|(?:self|pytest|warnings|logger)\.\w+\("
-    rb"""|[fr]?"[^":]*"[,)]*$|(?:SKIPPED|XFAIL|PASSED)\s"""
-    rb"|\S+::.* (?:SKIPPED|XFAIL|PASSED)\b|\[gw\d+\] .*(?:SKIPPED|XFAIL|PASSED)\s|.* \.\.\. ok$"
-)
-_EXCERPT = re.compile(rb"\n\d*+ *+\| .*")
-_WARNING = (
-    rb"(?:\bwarning|Warning|\bnote|\bremark|\xe8\xad\xa6\xe5\x91\x8a)(?:\s[\w#-]+)?\s*[:\]]"
-    rb"|\bWARN(?:ING)?\b|^\[?W\d{3,4}\s|^\[W\s|(?:^|\d:\s)W\s"
-    rb"|\b(?:INFO|DEBUG)\b.*(?i:could not|cannot|failed to|unable to|skip)"
-)
+# Of the source under a diagnostic, only an #include is kept: it shows whose header is missing.
+_EXCERPT = re.compile(rb"\n\d*+ *+\| (?!#include).*")
+_FRAME = re.compile(rb'File "?([^"\n]+?\.py)\b|^(\S+\.py)(?::\d+:)? in ', re.MULTILINE)
+_IN_WARNING: dict[str, Voice | None] = {"ignored": None, "suspect": "warned", "error": "printed"}
 
 
 class Place(NamedTuple):
@@ -59,6 +52,9 @@ class Hit:
     place: Place
     groups: Mapping[str, str]  # "" is the first group of a pattern that names none
     evidence: str
+    voice: Voice = "printed"
+    importer: str = ""  # for a missing Python module, the last file of the traceback
+    passage: str = ""  # for a statement, its line and the lines that follow
 
 
 @dataclass(frozen=True)
@@ -67,35 +63,63 @@ class _Probe:
     name: str
     index: int
     pattern: bytes
-    unless: bytes = b""
-    errors_only: bool = False
     most: int = _MOST_TRIES
 
 
+@dataclass(frozen=True)
+class _Window:
+    """A block, after the last lines of the one before."""
+
+    data: bytes
+    seen: int  # how many bytes are of the block before
+    numbers_before: Sequence[int]
+    numbers: Sequence[int]
+    count: int
+
+    def place(self, row: int) -> Place:
+        row -= len(self.numbers_before)
+        line = self.numbers[row] if row >= 0 else self.numbers_before[row]
+        first = bisect_left(self.numbers, line) - self.numbers_before.count(line)
+        if row < 0:
+            first = self.numbers_before.index(line) - len(self.numbers_before)
+        return Place(line, self.count, row - first)
+
+
 def scan(blocks: Iterable[Block]) -> list[Hit]:
-    probes, everything = _probes()
+    probes, users, everything = _probes()
     hits: list[Hit] = []
     tries: dict[int, int] = defaultdict(int)
-    carried = Block("", [])
-    for count, fresh in enumerate(blocks):
-        block = _folded(fresh)
-        data = _encoded(carried.text)
-        seen = len(data)
-        data += _encoded(block.text)
-        block = Block(carried.text + block.text, [*carried.numbers, *block.numbers])
-        for index in everything.Match(data) or ():
-            allowed = max(probes[index].most - tries[index], _SAMPLE)
-            matches = list(_matches(probes[index], data, seen, allowed))
+    carried = b""
+    carried_numbers: list[int] = []
+    for count, block in enumerate(map(_folded, blocks)):
+        data = carried + _encoded(block.text)
+        window = _Window(data, len(carried), carried_numbers, block.numbers, count)
+        for index in (i for pattern in everything.Match(data) or () for i in users[pattern]):
+            probe = probes[index]
+            allowed = probe.most - tries[index]
+            if allowed <= 0:
+                hits += islice(_hits(probe, _matches(probe, window, 0, _SAMPLE), window), 2)
+                hits += islice(_hits(probe, _last_matches(probe, window)[::-1], window), 2)
+                continue
+            matches = list(_matches(probe, window, 0, allowed))
             tries[index] += len(matches)
-            found = list(_hits(probes[index], matches, data, block, count))
-            hits += found if allowed > _SAMPLE else found[:2] + found[2:][-2:]
-        carried = _tail(block)
+            if len(matches) == allowed:
+                matches += [
+                    m for m in _last_matches(probe, window) if m.start() > matches[-1].start()
+                ]
+            hits += _hits(probe, matches, window)
+        # The last lines are read again, for patterns that span two blocks.
+        last_lines = data[-20 * _LONGEST_LINE :].rsplit(b"\n", 4)[-min(4, len(block.numbers)) :]
+        carried = b"".join(line + b"\n" for line in last_lines)
+        carried_numbers = list(block.numbers[-len(last_lines) :])
+        del block, data, window  # or they would live on while the next block is cleaned
     return sorted(hits, key=lambda hit: hit.place)
 
 
 def _encoded(text: str) -> bytes:
     """Without the source that gcc and clang show under a diagnostic, which can fill a log."""
-    return _EXCERPT.sub(b"\n|", b"\n" + text.encode(errors="replace"))[1:]
+    data = text.encode(errors="replace")
+    return _EXCERPT.sub(b"\n|", b"\n" + data)[1:] if b"| " in data else data
 
 
 def _options() -> Any:
@@ -107,38 +131,38 @@ def _options() -> Any:
 
 
 @cache
-def _compiled(pattern: bytes) -> Any:
+def compiled(pattern: bytes) -> Any:
     return re2.compile(b"(?m)" + pattern, _options())
 
 
 @cache
-def _probes() -> tuple[list[_Probe], Any]:
+def _probes() -> tuple[list[_Probe], list[list[int]], Any]:
+    """The probes, those that use each distinct pattern, and the set of those patterns."""
     book = rulebook()
     probes = [
-        _Probe(
-            "rule",
-            name,
-            index,
-            text.encode(),
-            rule.unless.encode(),
-            rule.role in ERROR_ROLES,
-            _MOST_TRIES if rule.message else _MOST_SYMBOLS,
-        )
+        _Probe("rule", name, index, text.encode(), _MOST_TRIES if rule.message else _MOST_SYMBOLS)
         for name, rule in book.rules.items()
         for index, text in enumerate(rule.match)
     ]
-    sections: dict[Kind, Any] = {"fact": book.facts, "outcome": book.outcomes}
+    sections: dict[Kind, Any] = {
+        "fact": book.facts,
+        "outcome": book.outcomes,
+        "statement": book.statements,
+    }
     probes += [
         _Probe(kind, name, index, text.encode())
         for kind, section in sections.items()
         for name, patterns in section.items()
         for index, text in enumerate(patterns)
     ]
+    users: dict[bytes, list[int]] = defaultdict(list)
+    for index, probe in enumerate(probes):
+        users[probe.pattern].append(index)
     everything = re2.Set.SearchSet(_options())
-    for probe in probes:
-        everything.Add(b"(?m)" + probe.pattern)
+    for pattern in users:
+        everything.Add(b"(?m)" + pattern)
     everything.Compile()
-    return probes, everything
+    return probes, list(users.values()), everything
 
 
 def _folded(block: Block) -> Block:
@@ -155,23 +179,12 @@ def _folded(block: Block) -> Block:
     return Block("\n".join(piece for _, piece in pieces), [number for number, _ in pieces])
 
 
-def _tail(block: Block) -> Block:
-    """The last lines, each with its line end, for patterns that span two blocks."""
-    lines = block.text.rsplit("\n", 4)[-4:]
-    return Block("".join(f"{line}\n" for line in lines), block.numbers[-len(lines) :])
-
-
-def _matches(probe: _Probe, data: bytes, seen: int, allowed: int) -> Iterator[Any]:
-    """At most one match a line: the first `allowed`, then some from the end of the block."""
-    pattern = _compiled(probe.pattern)
-    position = 0
-    for count in range(allowed + _SAMPLE):
-        if count == allowed:
-            position = max(position, len(data) - _TAIL)
-        match = pattern.search(data, position)
-        if match is None:
-            return
-        if match.end() >= seen:
+def _matches(probe: _Probe, window: _Window, position: int, most: int) -> Iterator[Any]:
+    """At most one match a line."""
+    pattern, data = compiled(probe.pattern), window.data
+    while most and (match := pattern.search(data, position)):
+        if match.end() >= window.seen:
+            most -= 1
             yield match
         # A command line holds many flags, and each is a fact.
         position = match.end() if probe.kind == "fact" else data.find(b"\n", match.start() + 1) + 1
@@ -179,10 +192,13 @@ def _matches(probe: _Probe, data: bytes, seen: int, allowed: int) -> Iterator[An
             return
 
 
-def _hits(
-    probe: _Probe, matches: list[Any], data: bytes, block: Block, count: int
-) -> Iterator[Hit]:
-    names = _compiled(probe.pattern).groupindex
+def _last_matches(probe: _Probe, window: _Window) -> list[Any]:
+    return list(_matches(probe, window, max(len(window.data) - _TAIL, 0), _SAMPLE))
+
+
+def _hits(probe: _Probe, matches: Iterable[Any], window: _Window) -> Iterator[Hit]:
+    data = window.data
+    names = compiled(probe.pattern).groupindex
     names = {_text(name): number for name, number in names.items()}
     row = counted = 0
     for match in matches:
@@ -194,29 +210,54 @@ def _hits(
         end = len(data) if end < 0 else end
         # In a flattened log, only what stands near the match speaks of it.
         near = start if at - start < _LONGEST_TEXT else at - _LONGEST_TEXT // 3
-        if probe.kind == "rule" and _is_vetoed(probe, data[near:at], data[near:end]):
-            continue
         row += data.count(b"\n", counted, start) - data.count(b"\n", start, counted)
         counted = start
-        line = block.numbers[row]
-        place = Place(line, count, row - bisect_left(block.numbers, line))
+        place = window.place(row)
+        previous = data[max(start - 200, 0) : max(start - 1, 0)].rpartition(b"\n")[2]
+        spoken = _voice(probe, data[near:end], at - near, previous, place.line)
+        if spoken is None:
+            continue
         wanted = names or ({"": 1} if match.re.groups else {})
         groups = {name: _text(match[n]) for name, n in wanted.items() if match[n] is not None}
         evidence = data[near:end][:4000].decode(errors="replace").strip()
         if len(evidence) > _LONGEST_TEXT:
             evidence = f"{evidence[:_LONGEST_TEXT]}..."
-        yield Hit(probe.kind, probe.name, probe.index, place, groups, evidence)
+        importer = _importer(data, at) if "module" in groups else ""
+        passage = data[near : at + _PASSAGE] if probe.kind == "statement" else b""
+        yield Hit(
+            probe.kind,
+            probe.name,
+            probe.index,
+            place,
+            groups,
+            evidence,
+            spoken,
+            importer,
+            passage.decode(errors="replace"),
+        )
 
 
-def _is_vetoed(probe: _Probe, before: bytes, lines: bytes) -> bool:
-    if probe.unless and _compiled(probe.unless).search(lines):
-        return True
-    if not probe.errors_only:
-        return False
-    return bool(
-        _compiled(_QUOTED).match(lines)
-        or _compiled(_WARNING).search(before + lines[len(before) :][:2])
-    )
+def _voice(probe: _Probe, text: bytes, at: int, previous: bytes, line: int) -> Voice | None:
+    """How a match speaks, or None if it does not count."""
+    if probe.kind == "statement":
+        return voice(text, at, previous, line)
+    if probe.kind != "rule":
+        return "printed"
+    rule = rulebook().rules[probe.name]
+    if rule.unless and compiled(rule.unless.encode()).search(text):
+        return None
+    if rule.role not in ERROR_ROLES:
+        return "printed"
+    spoken = voice(text, at, previous, line, needs_exception=rule.is_exception)
+    if spoken != "warned":
+        return spoken
+    return _IN_WARNING[rule.in_warning]
+
+
+def _importer(data: bytes, at: int) -> str:
+    frames = _FRAME.findall(data[max(at - _LOOK_BACK, 0) : at].rpartition(b"Traceback (")[2])
+    files = [file for frame in frames if b"importlib" not in (file := b"".join(frame))]
+    return _text(files[-1]) if files else ""
 
 
 def _text(data: bytes | str) -> str:

@@ -1,0 +1,83 @@
+"""Read errors that a project puts in its own words, by their subject and what is said of it.
+
+No pattern can list such sentences. meanings.toml therefore pairs subjects, such as the toolkit or
+the compiled module, with predicates, such as being absent or too old, and names the rule that each
+pair amounts to. Only the few lines that complain of something are read this way.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from extmatrix.analysis.diagnose import facts
+from extmatrix.analysis.diagnose.rulebook import meanings, rulebook
+from extmatrix.analysis.diagnose.scan import Hit, compiled
+from extmatrix.analysis.diagnose.voices import Voice
+
+_MOST = 40
+_REPR = re.compile(r"(Error|Exception)(?:\(f?[\"']|\*\* ?:)")
+_HARMLESS = re.compile(r"\bignored\b|dependency resolver|^--")
+_RECORD = re.compile(
+    r'File "|Traceback|During handling|The above exception|\[end of|note:|hint:|```|[#$|]|>>>'
+    r"|[\w.]*(?:Error|Warning|ERROR|error):|warnings\.warn|running |raise "
+)
+
+
+def inferred(statements: Sequence[Hit], log: Mapping[str, str]) -> Iterator[Hit]:
+    """A rule's hit for each statement that has a known meaning."""
+    first_at = {hit.place: hit for hit in reversed(statements)}
+    distinct = [hit for hit in reversed(first_at.values()) if not _HARMLESS.search(hit.evidence)]
+    errors = [hit for hit in distinct if _voice(hit) == "inferred"]
+    others = [hit for hit in distinct if _voice(hit) == "hinted"]
+    for hit in errors[:_MOST] + others[:_MOST]:
+        # The line alone is the surer reading, so the next lines are added only if it says nothing.
+        for sentence in dict.fromkeys(_sentences(hit)):
+            if found := _meaning(sentence, hit, log):
+                yield found
+                break
+
+
+def _voice(hit: Hit) -> Voice:
+    is_error = hit.voice == "mentioned" or (hit.voice == "printed" and hit.name == "raised")
+    return "inferred" if is_error else "hinted"
+
+
+def _sentences(hit: Hit) -> Iterator[str]:
+    first, *rest = _REPR.sub(r"\1: ", hit.passage).replace("`", "").split("\n")
+    yield first
+    if hit.voice == "mentioned" or not (hit.name == "raised" or first.endswith((":", ","))):
+        return
+    lines = [first]
+    for line in rest:
+        # A blank line ends the message, unless the message has just announced more.
+        if _RECORD.match(line) or (not line and not lines[-1].endswith(":")):
+            break
+        lines += [line] if line else []
+    yield " ".join(lines)
+
+
+def _meaning(sentence: str, statement: Hit, log: Mapping[str, str]) -> Hit | None:
+    data = sentence.encode(errors="replace")
+    for meaning in meanings():
+        if meaning.errors_only and _voice(statement) == "hinted":
+            continue
+        match = next(filter(None, (compiled(p.encode()).search(data) for p in meaning.match)), None)
+        if match is None or (meaning.unless and compiled(meaning.unless.encode()).search(data)):
+            continue
+        groups = {
+            name.decode(): value.decode(errors="replace")
+            for name, value in match.groupdict().items()
+            if value is not None
+        }
+        for name in meaning.rules:
+            hit = replace(
+                statement,
+                kind="rule",
+                name=name,
+                groups=groups,
+                voice=_voice(statement),
+                evidence=sentence[:600],
+            )
+            if facts.meets(rulebook().rules[name], hit, log):
+                return hit
+    return None

@@ -1,0 +1,55 @@
+"""What a failed import means, from the module's name and from the file that imported it."""
+
+import re
+import sys
+
+_COMPILED = re.compile(
+    r"_(?:C|c|[a-z0-9]+_C)(?:_\w+)?|_(?:ext|backend|native|lib\w*|kernels?|ops|cuda|cpp)\w*|csrc"
+    r"|\w+_(?:cuda|CUDA|gpu|cpu|ext|cpp|C|kernels?|plugin|backend|lib|ops?|pybind|native)"
+    r"(?:_\w{1,8})?"
+    r"|fused_\w+|lib(?!rosa|cst|lzma)\w+"
+)
+_COMPILED_MEMBER = re.compile(r"_C\w*|_(?:ext|backend|native)|csrc|lib\w+|\w+_(?:cuda|ext|cpp|C)")
+# Packages of this list have compiled-looking names or parts, but are nobody's torch extension.
+_GENERAL = frozenset(
+    {
+        *sys.stdlib_module_names,
+        *("distutils", "setuptools", "pkg_resources", "pip", "wheel", "packaging", "Cython"),
+        *("_distutils_hack", "_cffi_backend", "typing_extensions", "google", "nvidia", "pytest"),
+        *("numpy", "scipy", "pandas", "sklearn", "matplotlib", "cv2", "PIL", "yaml", "pydantic"),
+        *("transformers", "diffusers", "huggingface_hub", "accelerate", "peft", "timm", "gradio"),
+        *("tensorflow", "jax", "pytorch_lightning", "lightning", "triton", "torch"),
+    }
+)
+_REPOSITORY_FOLDERS = frozenset(
+    ("src", "csrc", "utils", "tools", "scripts", "tests", "examples", "benchmarks", "third_party")
+)
+
+
+def facts(module: str, member: str, importer: str) -> dict[str, str]:
+    """`member` is what was wanted from the module, or empty if the module itself is missing."""
+    package, dot, _ = module.partition(".")
+    found = {"package": package}
+    if package in _GENERAL:
+        return found
+    found["extension_package"] = ""
+    folders = re.split(r"[\\/]+", importer)[:-1]
+    installed = "site-packages" in folders or "dist-packages" in folders
+    last = module.rpartition(".")[2]
+    if member:
+        # Inside a compiled module, scan_cuda is a function.
+        if _COMPILED_MEMBER.fullmatch(member) and not _COMPILED.fullmatch(last):
+            found["compiled"] = f"{module}.{member}"
+    elif _COMPILED.fullmatch(last) or (not dot and module.startswith("_")):
+        found["compiled"] = module
+    if (dot or member) and package in folders and not installed:
+        found["source_folder"] = importer[: importer.rindex(package) + len(package)]
+        if not member:
+            found["compiled"] = module
+    if package in _REPOSITORY_FOLDERS:
+        del found["extension_package"]
+        if installed:
+            found["repository_folder"] = ""
+    elif dot and not member:
+        found["submodule"] = ""
+    return found
