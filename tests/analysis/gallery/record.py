@@ -28,7 +28,17 @@ OTHER = {"torch2.6": "torch2.16", "torch2.16": "torch2.6"}
 
 
 def in_cell(folder, tier, *command, **options):
-    shell = [sys.executable, "-m", "extmatrix", "shell", "--tier", tier, "--force", "gallery"]
+    shell = [
+        sys.executable,
+        "-m",
+        "extmatrix",
+        "shell",
+        "--no-build",
+        "--tier",
+        tier,
+        "--force",
+        "gallery",
+    ]
     return subprocess.run([*shell, "--", *command], cwd=folder, text=True, **options)
 
 
