@@ -54,11 +54,12 @@ _MARGIN = re.compile(rf"(?:> ?)+|\[?{_STAMP}\]? |#\d+ [\d.]+ ")
 _MOVED = "\0"  # cleaning has removed every other NUL
 _USUAL_WIDTHS = (60, 64, 70, 72, 76, 78, 79, 80, 100, 119, 120, 132, 160)
 _COMPLETE = re.compile(r"(?:  |===|___|---|\*\*\*|%\]|, line \d+, in <\w+>)$")
+_WORD_BREAK = re.compile(r"(?:[a-z]\n'\w|\w[,:]\n[a-z]|\W(?:a|of|No|not|is|in|to|has)\n[a-z])")
 _NEW_RECORD = re.compile(
     r'[\w.]+(?:Error|Exception): |Traceback \(|File "|E  |FAILED|Successfully |Killed$|\[ *\d+[/%]'
     r"|(?:ninja|make|make\[\d\]|collect2|ERROR|WARNING): |-- [A-Z]|\d* +\| |===|raise "
     r"|(?:/|\w:\\|\w+\.)\S*(?::\d+|\(\d+\)): (?:fatal )?(?:error|warning|note)|nvcc (?:fatal|error)"
-    r"|/usr/bin/ld: |error: command|CMake (?:Error|Warning)|Segmentation fault|Finished processing"
+    r"|/usr/bin/ld: |/bin/(?:ba)?sh: |error: command|CMake (?:Error|Warning)|Segmentation fault|Finished processing"
     r"|CreateProcess|copying\b|adding\b|running build|Built |\d+ passed"
 )
 
@@ -217,7 +218,16 @@ def _cut_by_terminal(rows: Sequence[str]) -> dict[int, str]:
     if exact <= 2 * near or (exact <= 2 and width not in _USUAL_WIDTHS):
         return {}
     # A row that is one short lost the space at its end.
-    return {index: " " * (width - size) for index, size in sizes.items() if size >= width - 1}
+    return {
+        index: " " if size < width or _is_between_words(rows[index], rows[index + 1], exact) else ""
+        for index, size in sizes.items()
+        if size >= width - 1
+    }
+
+
+def _is_between_words(row: str, rest: str, full_rows: int) -> bool:
+    """With few full rows, an editor may have wrapped them, and dropped a space at the very edge."""
+    return full_rows <= 3 and bool(_WORD_BREAK.search(f"{row[-20:]}\n{rest[:2]}"))
 
 
 def _wrapped_by_words(rows: Sequence[str]) -> dict[int, str]:

@@ -131,17 +131,6 @@ def _of_versions(groups: Mapping[str, str]) -> dict[str, str]:
     return {"other_python": ""} if len(pythons) == 2 else {}
 
 
-def torch_cxx11_abi(facts: Mapping[str, str]) -> bool | None:
-    """The ABI of the torch in the log, where its version settles that."""
-    if "torch" not in facts:
-        return None
-    # Source builds, NGC and conda-forge had the new ABI long before the official wheels.
-    build = facts["torch"].partition("+")[2]
-    if compat.cxx11_abi(facts["torch"], build):
-        return True
-    return False if build.startswith(("cu", "cpu")) else None
-
-
 def _spell_out(facts: dict[str, str]) -> None:
     if facts.get("torch_cuda", "").isdecimal():
         facts["torch_cuda"] = compat.cuda_of_build(f"cu{facts['torch_cuda']}")

@@ -5,7 +5,7 @@ newest release that were read, and each other row is a name with its first and l
 """
 
 import lzma
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 from extmatrix import compat
@@ -31,14 +31,16 @@ def facts(name: str, torch: str | None) -> dict[str, str]:
     return {}
 
 
-@lru_cache(maxsize=256)
+@cache
+def _table() -> bytes:
+    return lzma.decompress((files(__package__) / "torch_names.txt.xz").read_bytes())
+
+
+@lru_cache(maxsize=1024)
 def _look_up(name: str) -> tuple[str, str, tuple[str, str] | None]:
-    """Read piece by piece, so that the table is never in memory whole."""
-    key = f"\n{name} ".encode()
-    with (files(__package__) / "torch_names.txt.xz").open("rb") as raw, lzma.open(raw) as table:
-        oldest, newest = table.readline().decode().split()
-        while rows := table.read(1 << 18) + table.readline():
-            if (at := (b"\n" + rows).find(key)) >= 0:
-                _, first, last = rows[at : rows.index(b"\n", at)].decode().split()
-                return oldest, newest, (first, last)
-    return oldest, newest, None
+    table = _table()
+    oldest, newest = table[: table.index(b"\n")].decode().split()
+    if (at := table.find(f"\n{name} ".encode())) < 0:
+        return oldest, newest, None
+    _, first, last = table[at + 1 : table.index(b"\n", at + 1)].decode().split()
+    return oldest, newest, (first, last)
