@@ -59,7 +59,7 @@ _NEW_RECORD = re.compile(
     r'[\w.]+(?:Error|Exception): |Traceback \(|File "|E  |FAILED|Successfully |Killed$|\[ *\d+[/%]'
     r"|(?:ninja|make|make\[\d\]|collect2|ERROR|WARNING): |-- [A-Z]|\d* +\| |===|raise "
     r"|(?:/|\w:\\|\w+\.)\S*(?::\d+|\(\d+\)): (?:fatal )?(?:error|warning|note)|nvcc (?:fatal|error)"
-    r"|/usr/bin/ld: |/bin/(?:ba)?sh: |error: command|CMake (?:Error|Warning)|Segmentation fault|Finished processing"
+    r"|/usr/bin/ld: |error: command|CMake (?:Error|Warning)|Segmentation fault|Finished processing"
     r"|CreateProcess|copying\b|adding\b|running build|Built |\d+ passed"
 )
 
@@ -125,6 +125,8 @@ def _cleaned(text: str, first: int, rejoin: bool) -> Block:
     text = _plain_characters(text)
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").removesuffix("\r")
+    if "\t" in text:
+        text = _JOB_AND_STEP.sub("\n", f"\n{text}")[1:]
     if rejoin:
         text = _rejoined(text)
     if "\\" in text and "\\n" in text:
@@ -142,8 +144,7 @@ def _cleaned(text: str, first: int, rejoin: bool) -> Block:
         numbers, text = [number for number, _ in rows], "\n".join(row for _, row in rows)
     if " \n" in text or text.endswith(" "):
         text = "\n".join(map(str.rstrip, text.split("\n")))
-    text = _JOB_AND_STEP.sub("\n", f"\n{text}") if "\t" in text else f"\n{text}"
-    return Block(_PREFIX.sub("\n", text)[1:], numbers)
+    return Block(_PREFIX.sub("\n", f"\n{text}")[1:], numbers)
 
 
 def _plain_characters(text: str) -> str:

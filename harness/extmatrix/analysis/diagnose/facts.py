@@ -3,15 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 from extmatrix import compat
 from extmatrix.analysis.diagnose import headers, modules, torch_names
 from extmatrix.analysis.diagnose.rulebook import Rule, rulebook
 from extmatrix.analysis.diagnose.scan import Hit
+from extmatrix.compat import native_packages
 from extmatrix.model import Arch
 
-_Value = TypeVar("_Value")
 _VERSION = re.compile(r"\d{1,3}\.\d{1,3}(?:[.+a-z][\w.+]{0,40})?", re.ASCII)
 # What a template in a library's header says when the code that uses it is wrong.
 _MISUSE = re.compile(
@@ -89,10 +88,8 @@ def _of_files(hit: Hit, facts: Mapping[str, str]) -> dict[str, str]:
     if "include" not in groups:
         return {}
     header = groups["include"]
-    if packages := _by_start(rulebook().dependencies, header):
-        return dict(zip(("library", "apt", "conda"), packages, strict=False))
-    if _by_start(dict.fromkeys(("unistd.h", "sys/", "dlfcn.h", "pthread.h"), "POSIX"), header):
-        return {"own_header": ""}
+    if package := native_packages.of_header(header):
+        return {"conda": package}
     is_own = headers.is_own(header, hit.evidence, in_quotes="quoted" in groups)
     return {"own_header": ""} if is_own else {}
 
@@ -182,5 +179,5 @@ def _arch(text: str) -> Arch | None:
         return None
 
 
-def _by_start(table: Mapping[str, _Value], name: str) -> _Value | None:
+def _by_start(table: Mapping[str, str], name: str) -> str | None:
     return next((value for start, value in table.items() if name.startswith(start)), None)

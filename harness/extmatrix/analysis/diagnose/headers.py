@@ -17,6 +17,7 @@ _OWNERS = {
 # Only a path with a drive letter may hold spaces.
 _PATH_AT_END = re.compile(r"(?:\b[A-Za-z]:[\\/][^:\"\n]{0,300})?[^\s:\"]{0,300}$")
 _OWN_HEADER = re.compile(
+    r"^(?:unistd\.h|dlfcn\.h|pthread\.h|sys/)|"  # the code is not portable
     r"\.(?:cu|cpp|cc|c|inl)$|^\.|^(?:cpu|cuda|src|csrc|include|kernels?|utils?|common)/"
     r"|^(?:\w+\.cuh|(?:\w+_)?(?:utils?|common|kernels?|cuda|gpu|cpu|ops|compat|helpers?)\.h(?:pp)?)$"
 )

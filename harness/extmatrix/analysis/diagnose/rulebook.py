@@ -64,7 +64,6 @@ class Rulebook:
     statements: Mapping[str, Sequence[str]]
     replacements: Mapping[str, str]
     header_packages: Mapping[str, str]
-    dependencies: Mapping[str, Sequence[str]]
 
 
 @cache
@@ -92,7 +91,6 @@ def rulebook() -> Rulebook:
         statements,
         shared["replacements"],
         shared["header_packages"],
-        shared["dependencies"],
     )
 
 
