@@ -1,31 +1,40 @@
 """extmatrix bisect"""
 
 import json
-import shlex
-import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.text import Text
 
-from extmatrix.cli import options, trials
-from extmatrix.cli.findings import print_findings
+from extmatrix.cli import bisect_output, options, trials
 from extmatrix.matrix.config import this_platform
-from extmatrix.model import CellResult, PlannedCell
-from extmatrix.model.errors import CancelledError, Exit, InputError
-from extmatrix.reports.render.text import count as counted
+from extmatrix.matrix.plan import judge
+from extmatrix.model import FLOATING_TORCH, Cell, CellResult, Matrix, Parts, PlannedCell
+from extmatrix.model.errors import CancelledError, Exit, InputError, MachineError
 from extmatrix.system.files import write_atomically
-from extmatrix.triage.bisect import Conclusion, Trial, read_ends, search
+from extmatrix.triage import bisect
 
 _HELP = "A cell's id, or settings such as torch=2.11,cuda=13.0."
 
 
 def command(
-    good: Annotated[str, typer.Argument(metavar="GOOD", help=_HELP)],
-    bad: Annotated[str, typer.Argument(metavar="BAD", help=_HELP)],
+    good: Annotated[
+        str, typer.Argument(metavar="GOOD", help=f"{_HELP} With --commits, the only cell.")
+    ],
+    bad: Annotated[str | None, typer.Argument(metavar="[BAD]", help=_HELP)] = None,
+    commits: Annotated[
+        str | None,
+        typer.Option(metavar="GOOD..BAD", help="Find the first bad commit, in one cell."),
+    ] = None,
+    script: trials.ScriptOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be fetched and built, and its size.")
+    ] = False,
     file: options.FileOption = options.DEFAULT_FILE,
     extension: trials.ExtensionOption = None,
     tier: options.TierOption = None,
@@ -36,60 +45,142 @@ def command(
     base_image: trials.BaseImageOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Find the axis that makes BAD fail, and its first bad value."""
+    """Find the axis that makes BAD fail and its first bad value, or the first bad commit."""
     from extmatrix.cli import running
-    from extmatrix.cli.progress import Progress
-    from extmatrix.run.coordinator.folder import new_folder
 
     running.require_linux()
+    if (bad is None) == (commits is None):
+        fix = "Write `bisect GOOD BAD`, or `bisect CELL --commits GOOD..BAD`."
+        raise InputError("bisect takes two cells, or one cell and --commits.", fix)
     matrix, cells = trials.load(file, tier, glob, source)
     names = trials.named_extensions(matrix, cells, extension, source)
-    if len(names) > 1 and "=" in good and "=" in bad:
+    if len(names) > 1 and "=" in good and "=" in (bad or good):
         fix = f"Add --extension with one of {', '.join(names)}."
         raise InputError("The matrix has several extensions.", fix)
     usual = trials.usual_cell(matrix, cells, names[0])
-    chosen, first, last = read_ends(good, bad, matrix, usual, this_platform())
-    if extension and chosen.name != extension:
-        raise InputError(f"The cell is one of {chosen.name}, not of {extension}.")
-    folder, numbers = out or new_folder(), count(1)
-    again = shlex.join(["extmatrix", *sys.argv[1:]])
     console = Console(stderr=as_json, soft_wrap=True, highlight=False)
-
-    def run(planned: PlannedCell) -> CellResult:
-        own = Path(folder, f"{next(numbers):02}-{planned.cell.id}")
-        with Progress(console) as progress:
-            done = trials.run_cell(matrix, planned, own, backend, base_image, again, progress)
-        if not done.cells:
-            raise CancelledError
-        return done.cells[0]
-
+    builder = _Builder(matrix, script, out, backend, base_image, console)
+    found: bisect.Conclusion | bisect.FirstBadCommit | bisect.Estimate
     with running.interruptible():
-        conclusion = search(chosen, first, last, this_platform(), run, lambda t: _tell(console, t))
-    document = json.dumps(conclusion.to_json(), indent=2)
-    write_atomically(folder / "bisect.json", f"{document}\n")
-    _show(console, conclusion, folder)
+        if bad is None:
+            found = _commits(builder, good, str(commits), usual, extension, dry_run)
+        else:
+            found = _axes(builder, good, bad, usual, extension, dry_run)
+    document = json.dumps(found.to_json(), indent=2)
     if as_json:
         print(document)
-    open_ended = conclusion.untested and any(trial.machine_failed for trial in conclusion.trials)
+    if isinstance(found, bisect.Estimate):
+        bisect_output.show_estimate(console, found)
+        return
+    write_atomically(builder.folder / "bisect.json", f"{document}\n")
+    bisect_output.show_answer(console, found, builder.folder)
+    open_ended = found.untested and any(trial.machine_failed for trial in found.trials)
     raise typer.Exit(Exit.MACHINE if open_ended else Exit.OK)
 
 
-def _tell(console: Console, trial: Trial) -> None:
-    why = f" ({trial.reason.cause})" if trial.reason else ""
-    console.print(Text.assemble((f"{trial.mark}:", "bold"), f" {trial.planned.cell.id}{why}"))
+@dataclass
+class _Builder:
+    matrix: Matrix
+    script: Path | None
+    out: Path | None
+    backend: options.Backend
+    base_image: str | None
+    console: Console
+    numbers: "count[int]" = field(default_factory=lambda: count(1))
+
+    @cached_property
+    def folder(self) -> Path:
+        from extmatrix.run.coordinator.folder import new_folder
+
+        return self.out or new_folder()
+
+    def run(self, planned: PlannedCell, name: str = "") -> CellResult:
+        """With a script, that decides, and the tests are not run."""
+        from extmatrix.cli.progress import Progress
+
+        own = self.folder / f"{next(self.numbers):02}-{name or planned.cell.id}"
+        if self.script:
+            untested = replace(planned.cell.extension, test=(), test_command=None)
+            planned = replace(planned, cell=replace(planned.cell, extension=untested))
+        with Progress(self.console) as progress:
+            where = (own, self.backend, self.base_image, progress)
+            done = trials.run_cell(self.matrix, planned, *where)
+            if not done.cells:
+                raise CancelledError
+            result = done.cells[0]
+            if self.script:
+                return (
+                    trials.run_script(self.script, self.matrix, planned, result, *where) or result
+                )
+        return result
+
+    def parts_of(self) -> Callable[[Cell], Parts | None]:
+        """Resolves what the lock lacks, and installs nothing."""
+        from extmatrix.environments.lock import Locker, resolve_floating
+        from extmatrix.environments.store import Store
+        from extmatrix.run.coordinator.locking import existing_lock
+
+        locker, platform = (
+            Locker(existing_lock(self.matrix), Store.default(), False),
+            this_platform(),
+        )
+
+        def parts(cell: Cell) -> Parts | None:
+            if self.backend is options.Backend.HOST:
+                return Parts(platform)
+            try:
+                if cell.torch in FLOATING_TORCH:
+                    torch = resolve_floating(cell, platform)
+                    cell = judge(
+                        replace(cell, torch=torch, torch_channel=cell.torch), platform
+                    ).cell
+                return locker.parts(cell, platform, scratch=True)
+            except MachineError as error:
+                bisect_output.show_unresolved(self.console, cell, error)
+                return None
+
+        return parts
 
 
-def _show(console: Console, found: Conclusion, folder: Path) -> None:
-    axis, *others = found.axes
-    good, bad = found.good[axis] or "any", found.bad[axis] or "any"
-    if found.untested:
-        skipped = ", ".join(found.untested)
-        first = f"The first bad {axis} is {bad}, or one that had to be skipped: {skipped}."
-    else:
-        first = f"The first bad {axis} is {bad}."
-    console.print(Text.assemble("\n", (first, "bold"), f" The last good one is {good}."))
-    for other in others:
-        change = f"{other} from {found.good[other] or 'any'} to {found.bad[other] or 'any'}"
-        console.print(Text(f"It could not be told apart from the change of {change}."))
-    print_findings([found.finding], indent=2, stderr=console.stderr)
-    console.print(Text(f"{counted(found.builds, 'build')}; their logs are in {folder}."))
+def _check_extension(chosen: str, asked: str | None) -> None:
+    if asked and chosen != asked:
+        raise InputError(f"The cell is one of {chosen}, not of {asked}.")
+
+
+def _axes(
+    builder: _Builder, good: str, bad: str, usual: Cell, asked: str | None, dry_run: bool
+) -> bisect.Conclusion | bisect.Estimate:
+    from extmatrix.environments.store import Store
+
+    platform = this_platform()
+    ends = bisect.read_ends(good, bad, builder.matrix, usual, platform)
+    _check_extension(ends[0].name, asked)
+    if dry_run:
+        return bisect.estimate_axes(*ends, platform, builder.parts_of(), Store.default())
+    return bisect.search(
+        *ends, platform, builder.run, lambda trial: bisect_output.show_trial(builder.console, trial)
+    )
+
+
+def _commits(
+    builder: _Builder, name: str, revisions: str, usual: Cell, asked: str | None, dry_run: bool
+) -> bisect.FirstBadCommit | bisect.Estimate:
+    from extmatrix.environments.store import Store
+
+    platform = this_platform()
+    planned = judge(bisect.read_cell(name, builder.matrix, usual, platform), platform)
+    cell = planned.cell
+    _check_extension(cell.extension.name, asked)
+    history = bisect.read_history(cell.extension.source, builder.matrix.root, revisions)
+    if dry_run:
+        return bisect.estimate_commits(cell, history, builder.parts_of(), Store.default())
+
+    def run(commit: bisect.Commit) -> CellResult:
+        extension = replace(cell.extension, source=history.source(commit))
+        return builder.run(
+            replace(planned, cell=replace(cell, extension=extension)), commit.id[:10]
+        )
+
+    return bisect.search_commits(
+        history, run, lambda trial: bisect_output.show_trial(builder.console, trial)
+    )

@@ -3,6 +3,8 @@
 The pipeline is imported only when a cell runs, so that `repro --dry-run` works on any system.
 """
 
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +17,21 @@ from extmatrix.cli import options
 from extmatrix.cli.options import Backend
 from extmatrix.matrix.config import make_cell, this_platform, with_source
 from extmatrix.matrix.config.problems import suggest
-from extmatrix.model import ArchList, Cell, Extension, Matrix, PlannedCell, Run, Source
+from extmatrix.model import (
+    STEPS,
+    ArchList,
+    Cell,
+    CellResult,
+    Extension,
+    Matrix,
+    PlannedCell,
+    Run,
+    Source,
+)
 from extmatrix.model.errors import InputError
 
 if TYPE_CHECKING:
+    from extmatrix.environments.backends import Settings
     from extmatrix.run.coordinator import Observer
 
 
@@ -33,6 +46,15 @@ ExtensionOption = Annotated[
 BaseImageOption = Annotated[
     str | None,
     typer.Option(metavar="IMAGE", envvar="EXTMATRIX_BASE_IMAGE", help="Docker: build on this."),
+]
+ScriptOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        exists=True,
+        dir_okay=False,
+        help="A .py or .sh file of your own that shows the failure. It is run in the cell.",
+    ),
 ]
 
 
@@ -87,12 +109,9 @@ def run_cell(
     out: Path,
     backend: Backend,
     base_image: str | None,
-    again: str,
     observer: "Observer",
-    timing: bool = False,
 ) -> Run:
-    """Run it, rejected or not, on a scratch lock. `again` is the command that does so again."""
-    from extmatrix.environments.backends import Settings
+    """Run it, rejected or not, on a scratch lock."""
     from extmatrix.matrix.plan import Plan
     from extmatrix.records.results import write_run
     from extmatrix.reports.render import write_reports
@@ -103,10 +122,44 @@ def run_cell(
     # Forcing also hands over a GPU that does not fit, which would add a failure of our own.
     if force and archs and any(not compat.code_kind(archs, gpu.arch) for gpu in machine.gpus()):
         planned = replace(planned, cell=replace(planned.cell, gpu="none"))
-    settings = Settings(backend.value, force, timing=timing, base_image=base_image)
+    settings = _settings(matrix, planned, backend, base_image)
+    again = shlex.join(["extmatrix", *sys.argv[1:]])
     plan = Plan((planned,), platform=this_platform())
     run = run_plan(matrix, plan, RunOptions(out, settings, lock="scratch"), observer)
     run = replace(run, cells=tuple(replace(cell, rerun=again, shell="") for cell in run.cells))
     write_run(out, run)
     write_reports(out, run)
     return run
+
+
+def run_script(
+    script: Path,
+    matrix: Matrix,
+    planned: PlannedCell,
+    result: CellResult,
+    out: Path,
+    backend: Backend,
+    base_image: str | None,
+    observer: "Observer",
+) -> CellResult | None:
+    """After `run_cell`. None if the cell has no build that loads."""
+    from extmatrix.environments.store import Store
+    from extmatrix.run.jobs import script as job
+    from extmatrix.system import machine
+
+    if not result.bundle or (result.stopped_at and not STEPS[result.stopped_at.name].uses_gpu):
+        return None
+    settings = _settings(matrix, planned, backend, base_image)
+    observer.say(f"Running {script}")
+    return job.run_script(
+        script, result, settings, out, Store.default(), machine.gpus(), lambda cell, step: None
+    )
+
+
+def _settings(
+    matrix: Matrix, planned: PlannedCell, backend: Backend, base_image: str | None
+) -> "Settings":
+    from extmatrix.environments.backends import Settings
+
+    force = planned.verdict == "rejected"
+    return Settings(backend.value, force, timing=False, base_image=base_image or matrix.base_image)

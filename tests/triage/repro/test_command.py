@@ -124,7 +124,7 @@ def test_what_is_no_report_is_refused(folder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="cells run only on Linux")
 def test_pypis_build_stands_in_when_pytorchs_index_fails(folder, monkeypatch):
-    def run_cell(matrix, planned, **rest):
+    def run_cell(matrix, planned, *rest):
         if planned.cell.torch_on_pypi:
             return Run(cells=(result_of(planned.cell.info, Status.PASSED),))
         failure = Finding("download-failed", "error", "No route.")
@@ -142,3 +142,10 @@ def test_pypis_build_stands_in_when_pytorchs_index_fails(folder, monkeypatch):
     )
     assert answer["differences"][0].startswith("torch build: cu124 in place of cu126")
     assert "I could not reproduce it" in (folder / "out/reply.md").read_text()
+
+
+def test_the_report_cannot_be_its_own_script(folder):
+    (folder / "report.py").write_text("# torch 2.11\nopen('ran', 'w')\n")
+    with pytest.raises(InputError, match="nothing in a report is ever run"):
+        invoke("report.py", "--script", "./report.py", "--source", ".")
+    assert invoke("report.py", "--script", "gone.py").exit_code == 2

@@ -43,9 +43,9 @@ def test_fuzzed_reports_always_give_a_cell_and_a_reply(rounds):
     for _ in range(rounds):
         reported = repro.read_stream(io.BytesIO(mutated(chance)))
         supply = repro.Supply(installs=chance.random() < 0.8, pypi_only=chance.random() < 0.2)
-        findings, cell = repro.problems(reported), repro.nearest(reported, USUAL, supply).cell
-        differences = repro.differences(reported, cell, supply)
-        reply = repro.reply(reported, findings, cell, differences, None)
+        findings = repro.problems(reported)
+        case = repro.Case(reported, findings, [USUAL], supply)
+        differences, reply = case.differences, repro.reply(case)
         assert all(finding.cause in CAUSES for finding in findings)
         assert len(json.dumps([reported.to_json(), differences, reply])) < 20_000
 

@@ -1,9 +1,10 @@
 import json
+import shutil
 
 import pytest
 
-from support import DATA, extmatrix
-from support.cells import CPU, project, tiny
+from support import DATA, FIXTURES, extmatrix
+from support.cells import CPU, CUDA, project, tiny
 
 pytestmark = pytest.mark.real
 
@@ -28,3 +29,31 @@ def test_torch_2_6_with_nvcc_12_4_and_gcc_14_is_reproduced_by_a_real_build(tmp_p
     assert "unsupported GNU version" in (tmp_path / "out" / build["log"]).read_text()
     assert "I reproduced it" in (tmp_path / "out/reply.md").read_text()
     assert (tmp_path / "matrix.lock").read_bytes() == lock
+
+
+def test_a_green_build_is_not_called_the_users_case_and_a_script_reproduces_it(tmp_path):
+    shutil.copytree(FIXTURES / "user_report", tmp_path / "tiny")
+    project(tmp_path, {"tiny": {}}, CUDA)
+    report = tmp_path / "tiny/report.txt"
+    # Named like the package, which it must not hide.
+    (tmp_path / "tiny.py").write_bytes(b"\xef\xbb\xbfimport tiny\r\ntiny.twice(5000)\r\n")
+
+    done = extmatrix("repro", report, "--json", "--out", "plain", cwd=tmp_path, expect=0)
+    answer = json.loads(done.stdout)
+    assert answer["release"] == {
+        "name": "tiny",
+        "reported": "0.9",
+        "built": "1.0",
+        "source": "tiny==0.9",
+    }
+    assert "**Not reproduced yet:**" in answer["reply"]
+    assert "Your snippet was not run." in answer["reply"]
+    assert "I built `tiny` 1.0, and your report has 0.9." in answer["reply"]
+
+    arguments = ("--script", "tiny.py", "--json", "--out", "out")
+    answer = json.loads(extmatrix("repro", report, *arguments, cwd=tmp_path, expect=1).stdout)
+    assert answer["result"]["status"] in ("built", "passed")
+    assert (answer["script"]["status"], answer["script"]["reproduced"]) == ("failed", True)
+    assert "**I reproduced it:**" in answer["reply"]
+    (log,) = (tmp_path / "out").glob("cells/*/script.log")
+    assert "too big: 5000" in log.read_text()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from extmatrix.matrix.plan import Selection, judge, select
 from extmatrix.model import Cell, Extension, Matrix
@@ -29,20 +30,34 @@ def read_ends(
     # A C++-only cell has no arch list of its own to stand by.
     arch = next((end["arch"] for end in ends if end["arch"] != "none"), "8.0")
     ends = [end | {"arch": arch} if end["arch"] == "none" else end for end in ends]
-    for end, given in zip(ends, (first, second), strict=True):
-        cell = cell_at(base.extension, end)
-        end |= {
-            axis: value
-            for axis, value in point_of(cell).items()
-            if value != "none" or axis != "arch"
-        }
-        causes = {f.cause for f in judge(cell, platform).findings if f.severity == "error"}
-        # A toolkit that nobody asked for must not be what fails.
-        if "cuda" not in given and "cuda-version-mismatch" in causes and "+" not in end["torch"]:
-            end["cuda"] = "auto"
+    ends = [
+        _completed(base.extension, end, given, platform)
+        for end, given in zip(ends, (first, second), strict=True)
+    ]
     if not differing(*ends):
         raise InputError("GOOD and BAD are the same cell.", "They must differ in an axis.")
     return base.extension, ends[0], ends[1]
+
+
+def read_cell(text: str, matrix: Matrix, usual: Cell, platform: str) -> Cell:
+    """One cell, named as an end is. What the matrix expects of it does not count."""
+    if "=" not in text:
+        return replace(_named(matrix, text), expect=(), allow_failure=False)
+    given = _settings(text)
+    return cell_at(
+        usual.extension, _completed(usual.extension, point_of(usual) | given, given, platform)
+    )
+
+
+def _completed(extension: Extension, end: Point, given: Point, platform: str) -> Point:
+    """With its values normalised. A toolkit that nobody asked for must not be what fails."""
+    end = end | {"arch": "8.0"} if end["arch"] == "none" else end
+    cell = cell_at(extension, end)
+    end = end | point_of(cell) | ({"arch": end["arch"]} if cell.arch == "none" else {})
+    causes = {f.cause for f in judge(cell, platform).findings if f.severity == "error"}
+    if "cuda" not in given and "cuda-version-mismatch" in causes and "+" not in end["torch"]:
+        end["cuda"] = "auto"
+    return end
 
 
 def _settings(text: str) -> Point:

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Literal
+from typing import Any
 
 from extmatrix.matrix.plan import judge
-from extmatrix.model import STEPS, CellResult, Extension, Finding, PlannedCell, Status, first_error
-from extmatrix.model.errors import CancelledError, InputError, MachineError
+from extmatrix.model import CellResult, Extension, Finding, PlannedCell, Status
 from extmatrix.triage.bisect.axes import Point, between, cell_at, differing
-
-Mark = Literal["good", "bad", "skipped"]
+from extmatrix.triage.bisect.marks import Mark, check_end, mark_of, reason_of
 
 # The axis to try first, by the bad cell's cause.
 _SUSPECTS = {
@@ -22,14 +20,13 @@ _SUSPECTS = {
     "no-kernel-image": "arch",
     "python-abi-mismatch": "python",
 }
-_UNEXPLAINED = Finding("unrecognised", "error", "It gave no reason.")
 
 
 @dataclass(frozen=True)
 class Trial:
     planned: PlannedCell
     mark: Mark
-    result: CellResult | None  # None if the planner's word was enough
+    result: CellResult | None  # None if the planner rejects it for another cause
     reason: Finding | None
 
     @property
@@ -91,7 +88,8 @@ def search(
             break
         halved.append(axes[0])
         untested = state.halve(axes[0])
-    finding = state.trial(state.bad).reason or _UNEXPLAINED
+    finding = state.trial(state.bad).reason
+    assert finding
     left = [v for v in between(axes[0], state.good[axes[0]], state.bad[axes[0]]) if v in untested]
     trials = tuple(state.trials.values())
     return Conclusion(tuple(axes), state.good, state.bad, tuple(left), finding, trials)
@@ -113,33 +111,25 @@ class _Search:
         self.trials: dict[str, Trial] = {}
         self._extension, self._platform = extension, platform
         self._run, self._tell = run, tell
-        self._cause: str | None = None
-        self._needs_gpu = False
+        self._failure: CellResult | None = None  # of the bad end
+
+    @property
+    def _cause(self) -> str | None:
+        return reason_of(self._failure).cause if self._failure else None
 
     def axes(self) -> list[str]:
         suspect = _SUSPECTS.get(self._cause or "")
         return sorted(differing(self.good, self.bad), key=lambda axis: axis != suspect)
 
     def check_ends(self) -> None:
-        bad = self.trial(self.bad, end=True)
-        self._expect(bad, "bad")
-        assert bad.result and bad.reason
-        self._cause = bad.reason.cause
-        step = bad.result.stopped_at
-        on_gpu = bool(bad.result.observed.get("gpu")) or bool(self.bad["gpu"])
-        self._needs_gpu = on_gpu and bool(step and STEPS[step.name].uses_gpu)
-        self._expect(self.trial(self.good, end=True), "good")
+        self._failure = self._end("bad", self.bad)
+        self._end("good", self.good)
 
-    def _expect(self, trial: Trial, mark: Mark) -> None:
-        if trial.mark == mark:
-            return
-        name, reason = f"{mark.upper()}, {trial.planned.cell.id},", trial.reason or _UNEXPLAINED
-        if trial.machine_failed:
-            raise MachineError(f"{name} could not be tried: {reason.message}", reason.fix)
-        if mark == "bad":
-            fix = "Check the order: GOOD comes first. A failure on a GPU shows only with one."
-            raise InputError(f"{name} does not fail here.", fix)
-        raise InputError(f"{name} is not good: {reason.message}", reason.fix)
+    def _end(self, wanted: Mark, point: Point) -> CellResult:
+        trial = self.trial(point, end=True)
+        assert trial.result
+        check_end(wanted, trial.planned.cell.id, trial.mark, trial.result)
+        return trial.result
 
     def isolate(self) -> None:
         """Carry one axis at a time from either end to the other, until one axis parts them."""
@@ -206,14 +196,5 @@ class _Search:
         return self.trials[planned.cell.id]
 
     def _marked(self, planned: PlannedCell, result: CellResult) -> Trial:
-        if result.status is Status.CANCELLED:
-            raise CancelledError
-        reason = first_error(result.findings) or next(iter(result.findings), _UNEXPLAINED)
-        if result.status is Status.FAILED and self._cause in (None, reason.cause):
-            return Trial(planned, "bad", result, reason)
-        # A cell whose kernels never ran says nothing about a failure on the GPU.
-        if result.status is Status.PASSED or (
-            result.status is Status.BUILT and not self._needs_gpu
-        ):
-            return Trial(planned, "good", result, None)
-        return Trial(planned, "skipped", result, reason)
+        mark = mark_of(result, self._failure)
+        return Trial(planned, mark, result, None if mark == "good" else reason_of(result))

@@ -1,5 +1,7 @@
 """From a user's bug report to what is wrong in it, and to the nearest cell."""
 
+from extmatrix.triage.repro.attempt import Attempt, is_reported
+from extmatrix.triage.repro.case import Case
 from extmatrix.triage.repro.differences import differences
 from extmatrix.triage.repro.nearest import Supply, nearest
 from extmatrix.triage.repro.problems import known_versions, problems

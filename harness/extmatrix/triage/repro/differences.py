@@ -27,6 +27,8 @@ def differences(reported: Reported, cell: Cell, supply: Supply) -> list[str]:
         *_differs("python", reported.python, cell.python, _NEAREST),
         *_machine(reported, cell, supply),
         *_lost_faults(reported, cell),
+        *_overruled(reported),
+        *_binary(reported, cell),
     ]
 
 
@@ -85,6 +87,25 @@ def _machine(reported: Reported, cell: Cell, supply: Supply) -> Iterator[str]:
         yield "cuda: the cell has an nvcc, and the report found none."
     if reported.environments > 1:
         yield f"report: it holds {reported.environments} environments; the first was read."
+
+
+def _overruled(reported: Reported) -> Iterator[str]:
+    for axis, stated in reported.overruled.items():
+        shown = getattr(reported, axis)
+        yield f"{axis}: the report says {stated}, but its log shows {shown}, which was used."
+
+
+def _binary(reported: Reported, cell: Cell) -> Iterator[str]:
+    built_for = reported.built_for
+    if (
+        built_for
+        and minor(built_for) != minor(cell.torch)
+        and cell.extension.source.kind != "wheel"
+    ):
+        yield (
+            f"binary: the report names one built for torch {built_for}; "
+            f"the cell compiles its own for torch {cell.torch}."
+        )
 
 
 def _lost_faults(reported: Reported, cell: Cell) -> Iterator[str]:

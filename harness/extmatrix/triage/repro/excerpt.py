@@ -19,6 +19,8 @@ _MARKUP = re.compile(
     r"&(?:nbsp|emsp|ensp);|</?(?:br|p|b|li|ul|t[dhr]|pre|code|strong|details|summary) ?/?>"
     r"|<!--[^<>]{0,1000}-->|[\u2502\u2503]|\(e\.g\.,? [^()]{0,40}\)"
 )
+_LEADER = re.compile(r"\s\.{4,}+\s")  # the dots between a label and its value
+_TIMES = re.compile(r"(?<=\d) ?\\?[*\u00d7] ?(?=[A-Za-z]{0,6} ?\d)")  # 4*H800, A100*8
 _RULER = re.compile(r"\|?(?: *:?-+:? *\|)+(?: *:?-+:? *)?")
 _SECOND_TABLE = ("Is debug build", "sys.platform")
 
@@ -44,7 +46,8 @@ def excerpt(blocks: Iterable[Block]) -> str:
 
 
 def flattened(text: str) -> str:
-    text = _MARKUP.sub(" ", _tables_turned(text)).replace("`", " ").replace("*", "")
+    text = _TIMES.sub(" x ", _LEADER.sub(": ", _tables_turned(text)))
+    text = _MARKUP.sub(" ", text).replace("`", " ").replace("*", "")
     text = " ".join(text.replace("\\_", "_").replace("\\[", "[").replace("\\]", "]").split())
     # A quotation that was flattened keeps its marks in the middle of the line.
     return re.sub(r" (?:> )+" if text.count(" > ") > 3 else r" (?:> )+(?!\d)", " ", text)

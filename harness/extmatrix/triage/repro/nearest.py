@@ -56,6 +56,8 @@ def _closest(versions: Iterable[str], wanted: str) -> str:
 
 
 def _torch(reported: Reported, usual: Cell, supply: Supply) -> str:
+    if not reported.torch and reported.built_for:
+        return _closest(compat.TORCH_VERSIONS, reported.built_for)
     if not reported.torch:
         cuda, python = reported.torch_cuda or reported.cuda, reported.python
         known = [v for v in compat.TORCH_VERSIONS if not cuda or _has_major(v, cuda)]

@@ -6,22 +6,26 @@ from dataclasses import replace
 from extmatrix import compat
 from extmatrix.compat.setups import check_setup, toolkit_fits
 from extmatrix.model import Finding
+from extmatrix.triage.failures import BROAD_CAUSES
 from extmatrix.triage.repro.reported import Reported
 
 _SEVERITIES = ("error", "warning", "info")
-# A log that ends in one of these shows a symptom; a fault of the combination explains more.
-_VAGUE = ("unrecognised", "source-error", "crashed", "test-failed")
 
 
 def known_versions(reported: Reported) -> dict[str, str]:
     """For the diagnosis of the report's log."""
     names = ("torch", "torch_cuda", "cuda", "compiler", "python")
-    return {name: value for name in names if (value := getattr(reported, name))}
+    known = {name: value for name in names if (value := getattr(reported, name))}
+    # The local version tells PyTorch's own wheel from conda-forge's, whose C++ ABI differs.
+    if reported.torch and (whole := f"{reported.torch}+{reported.torch_build}") in reported.text:
+        known["torch"] = whole
+    return known
 
 
 def problems(reported: Reported, in_log: Sequence[Finding] = ()) -> list[Finding]:
     """The root cause first. Where log and tables agree on a cause, it is told once."""
     own = [*_shadowed(reported, in_log), *combination(reported), *_absent(reported)]
+    own += _built_for_another(reported)
     shown = {finding.cause for finding in in_log if finding.severity == "error"}
     own = [finding for finding in own if finding.cause not in shown]
     told = {finding.cause for finding in own}
@@ -31,7 +35,7 @@ def problems(reported: Reported, in_log: Sequence[Finding] = ()) -> list[Finding
         key=lambda f: (
             _SEVERITIES.index(f.severity),
             f.cause != "nvcc-shadowed",
-            f.cause in _VAGUE,
+            f.cause in BROAD_CAUSES,  # a fault of the combination explains more
         ),
     )
 
@@ -70,6 +74,15 @@ def _shadowed(reported: Reported, in_log: Sequence[Finding]) -> Iterator[Finding
             f"nvcc {cuda} is found first, although the report also shows CUDA {best}, which fits.",
             f"Set CUDA_HOME to the folder of CUDA {best}, and put its bin first on the PATH.",
         )
+
+
+def _built_for_another(reported: Reported) -> Iterator[Finding]:
+    """Only a warning: the binary may use torch's stable ABI, or have no part in the failure."""
+    built_for, torch = reported.built_for, reported.torch
+    if built_for and torch and compat.minor(built_for) != compat.minor(torch):
+        message = f"A binary was built for torch {built_for}, but torch {torch} is installed."
+        fix = f"Install its build for torch {torch}, or rebuild it with pip --no-build-isolation."
+        yield Finding("torch-abi-mismatch", "warning", message, fix)
 
 
 def _absent(reported: Reported) -> Iterator[Finding]:

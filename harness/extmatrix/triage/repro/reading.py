@@ -6,13 +6,13 @@ from typing import BinaryIO
 
 from extmatrix import compat
 from extmatrix.analysis import log_text
-from extmatrix.model import Arch, ArchList
+from extmatrix.model import ArchList
 from extmatrix.triage.repro import patterns
 from extmatrix.triage.repro.excerpt import excerpt, first_environment, flattened
-from extmatrix.triage.repro.patterns import Patterns, Places
+from extmatrix.triage.repro.gpus import read_gpus
 from extmatrix.triage.repro.reported import Reported
-
-_MOST_GPUS = 64
+from extmatrix.triage.repro.snippet import has_snippet
+from extmatrix.triage.repro.syntax import Patterns, Places
 
 
 def read_text(text: str) -> Reported:
@@ -40,33 +40,43 @@ def _without(decoys: Patterns, text: str, gap: str = " ; ") -> str:
 
 class _Report:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.whole = text
+        self.text = _without(patterns.BUILT_FOR, text)
         self.evidence: dict[str, str] = {}
-        self.said = _without(patterns.DECOYS, text)
+        self.overruled: dict[str, str] = {}
+        self.said = _without(patterns.DECOYS, self.text)
         self.failing = _without(patterns.ELSEWHERE, self.said, " ")
 
     def find(self, name: str, places: Places, prose: str | None = None) -> re.Match[str] | None:
-        match = (
-            _first(places.output, self.text)
-            or _first(places.prose, prose or self.failing)
-            or _first(places.traces, self.text)
-            or _first(places.prose, self.said)
+        form = _first(places.form, self.text)
+        stated = (
+            _first(places.output, self.text) or form or _first(places.prose, prose or self.failing)
         )
+        match = stated or _first(places.traces, self.text) or _first(places.prose, self.said)
+        claim, used = form, _first(places.used, self.whole)
+        # Where the two agree, the statement may have more digits.
+        if used and not f"{_value(stated)}.".startswith(f"{_value(used)}."):
+            claim, match = stated, used
+        if claim and compat.minor(str(_value(claim))) != compat.minor(str(_value(match))):
+            self.overruled[name] = str(_value(claim))
         if match:
             self.evidence[name] = match[0][-200:]
         return match
 
 
 def _read(blocks: Iterable[log_text.Block]) -> Reported:
-    text, environments = first_environment(flattened(excerpt(blocks)))
-    report = _Report(text)
+    lines = excerpt(blocks)
+    whole, environments = first_environment(flattened(lines))
+    report = _Report(whole)
+    text = report.text
     system = _system(text)
     lacks = {name for name, signs in patterns.LACKS.items() if _first(signs, text)}
     torch = report.find("torch", patterns.TORCH)
     cuda = report.find("cuda", patterns.CUDA)
     compiler = _compiler(report, system)
-    names, archs = _gpus(report)
+    names, archs = read_gpus(text, report.failing, report.said)
     is_prose = bool(cuda and cuda.re in patterns.CUDA.prose[3:])
+    is_prose = is_prose and not _first(patterns.CUDA.used, whole)
     if is_prose and "nvcc" in lacks:  # with no nvcc, a bare "CUDA 12.1" is no toolkit
         cuda, is_prose = None, False
         del report.evidence["cuda"]
@@ -91,7 +101,16 @@ def _read(blocks: Iterable[log_text.Block]) -> Reported:
         lacks=tuple(sorted(name for name in lacks if not found[name])),
         environments=environments,
         evidence=report.evidence,
+        overruled=report.overruled,
+        built_for=_built_for(whole),
+        has_snippet=has_snippet(lines),
+        text=whole,
     )
+
+
+def _built_for(text: str) -> str | None:
+    version = _value(_first(patterns.BUILT_FOR, text))
+    return None if version == "0.0" else version  # DeepSpeed's value for a wheel with no binary
 
 
 def _system(text: str) -> str | None:
@@ -113,6 +132,9 @@ def _torch_build(report: _Report, torch: re.Match[str] | None) -> str | None:
     if local and not _first(patterns.TORCH_CUDA.output[:2], text):
         report.evidence["torch_cuda"] = local[0].strip()
         return re.sub(r"(?<=cu)da ?|\.", "", local[1].lower())
+    if (jit := patterns.JIT_BUILD.search(text)) and not _first(patterns.TORCH_CUDA.output, text):
+        report.evidence["torch_cuda"] = jit[0]
+        return jit[1]
     sign = patterns.NO_CUDA_IN_TORCH.search(text)
     if torch and sign and not _first(patterns.TORCH_CUDA.output, text):
         report.evidence["torch_cuda"] = sign[0]
@@ -148,43 +170,6 @@ def _python(report: _Report) -> str | None:
     return f"{version}t" if patterns.FREE_THREADED.search(report.text) else version
 
 
-def _gpus(report: _Report) -> tuple[tuple[str, ...], tuple[Arch, ...]]:
-    names: list[str] = []
-    for pattern in patterns.GPU_OUTPUT:
-        whole = dict.fromkeys(pattern.findall(report.text)[:_MOST_GPUS])
-        names += [patterns.AFTER_GPU_NAME.split(name)[0].strip() for name in whole]
-        if any(map(compat.gpu_arch, names)):
-            break
-    else:  # nvidia-smi cuts long names short
-        names += _gpus_in_prose(report.failing) or _gpus_in_prose(report.said)
-    names = list(dict.fromkeys(filter(None, names)))
-    known = [name for name in names if compat.gpu_arch(name)]
-    archs = {arch for name in known if (arch := compat.gpu_arch(name))}
-    for pattern in patterns.CAPABILITIES[: 1 if archs else None]:
-        stated = {re.sub(", ?", ".", text) for text in pattern.findall(report.text)[:_MOST_GPUS]}
-        if stated := {text for text in stated if Arch.parse(text).major >= 2}:
-            archs = set(map(Arch.parse, stated))
-            break
-    return tuple(known or names), tuple(sorted(archs))
-
-
-def _gpus_in_prose(text: str) -> list[str]:
-    names = []
-    for match in patterns.GPU_PROSE.finditer(text):
-        name, before = match[1], text[max(0, match.start() - 12) : match.start()]
-        if name[0].isdigit():  # a bare 3090 may be any number
-            if patterns.NOT_A_GPU.search(before) and not patterns.GPU_WORD.search(before):
-                continue
-            name = f"{'GTX' if name[0] == '1' else 'RTX'} {name}"
-        elif len(name) < 4 and name.islower() and not patterns.GPU_WORD.search(before):
-            continue
-        name = re.sub(r"(?i)^geforce[ -]?(?=[2-5]0\d0)", "RTX ", name)
-        names.append(re.sub(r"(?<=\d\d)s$", "", name))
-        if len(names) == _MOST_GPUS:
-            break
-    return [name for name in names if compat.gpu_arch(name)]
-
-
 def _arch_list(text: str) -> ArchList:
     match = patterns.ARCH_LIST.search(text)
     entries = re.findall(r"\d+\.\d[af]?(?:\+PTX)?", match[1].replace(" +", "+")) if match else []
@@ -193,5 +178,6 @@ def _arch_list(text: str) -> ArchList:
 
 def _other_toolkits(text: str, cuda: str | None) -> tuple[str, ...]:
     found = set(patterns.TOOLKIT_FOLDER.findall(text))
-    found.update(version for place in patterns.CUDA.output[:5] for version in place.findall(text))
+    places = (*patterns.CUDA.output[:4], patterns.CUDA.used[0])
+    found.update(version for place in places for version in place.findall(text))
     return tuple(sorted(found - {cuda}, key=compat.numbers))

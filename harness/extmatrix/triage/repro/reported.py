@@ -17,10 +17,15 @@ class Reported(Setup):
     lacks: tuple[str, ...] = ()  # what a tool looked for and did not find: torch, nvcc, compiler
     environments: int = 1  # in a whole thread; the first is the one that was read
     evidence: dict[str, str] = field(default_factory=dict)  # the words behind each value
+    overruled: dict[str, str] = field(default_factory=dict)  # stated, but the log shows another
+    built_for: str | None = None  # the torch that a binary was built for; `torch` is installed
+    has_snippet: bool = False
+    text: str = field(default="", repr=False)  # flattened, and of bounded length
 
     @property
     def is_empty(self) -> bool:
-        return not any((self.torch, self.torch_build, self.cuda, self.compiler, self.python))
+        torch = self.torch or self.torch_build or self.built_for
+        return not any((torch, self.cuda, self.compiler, self.python))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -37,5 +42,7 @@ class Reported(Setup):
             "driver_cuda": self.driver_cuda,
             "system": self.system,
             "glibc": self.glibc,
+            "built_for": self.built_for,
+            "has_snippet": self.has_snippet,
             "evidence": self.evidence,
         }

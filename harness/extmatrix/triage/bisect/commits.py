@@ -1,0 +1,155 @@
+"""The search for the first bad commit. It is given a function that tries one, and does no I/O."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from extmatrix.model import CellResult, Finding, Status
+from extmatrix.triage.bisect.history import Commit, History
+from extmatrix.triage.bisect.marks import Mark, check_end, mark_of, reason_of
+from extmatrix.triage.failures import same_failure
+
+
+@dataclass(frozen=True)
+class CommitTrial:
+    commit: Commit
+    mark: Mark
+    result: CellResult
+
+    @property
+    def reason(self) -> Finding | None:
+        return None if self.mark == "good" else reason_of(self.result)
+
+    @property
+    def machine_failed(self) -> bool:
+        return self.result.status is Status.ERROR
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "commit": self.commit.id,
+            "subject": self.commit.subject,
+            "mark": self.mark,
+            "status": self.result.status,
+            "findings": [self.reason.to_json()] if self.reason else [],
+        }
+
+
+@dataclass(frozen=True)
+class FirstBadCommit:
+    good: CommitTrial
+    bad: CommitTrial
+    untested: tuple[Commit, ...]  # skipped ancestors of `bad`: any may be the first bad one
+    trials: tuple[CommitTrial, ...]
+
+    @property
+    def finding(self) -> Finding:
+        return reason_of(self.bad.result)
+
+    @property
+    def builds(self) -> int:
+        return len(self.trials)
+
+    @property
+    def new_tests(self) -> list[str]:
+        """The failing tests, if the good commit has none of them: the fault may be older."""
+        failing = _failing_tests(self.bad.result)
+        had = {test.name for test in self.good.result.tests}
+        return sorted(failing) if failing.isdisjoint(had) else []
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "axis": "commit",
+            "last_good": self.good.commit.id,
+            "first_bad": self.bad.commit.id,
+            "subject": self.bad.commit.subject,
+            "untested": [commit.id for commit in self.untested],
+            "changed_with": {},
+            "new_tests": self.new_tests,
+            "findings": [self.finding.to_json()],
+            "builds": self.builds,
+            "trials": [trial.to_json() for trial in self.trials],
+        }
+
+
+def search_commits(
+    history: History,
+    run: Callable[[Commit], CellResult],
+    tell: Callable[[CommitTrial], None] = lambda trial: None,
+) -> FirstBadCommit:
+    trials: list[CommitTrial] = []
+
+    def tried(commit: Commit) -> CommitTrial:
+        result = run(commit)
+        trials.append(
+            CommitTrial(commit, _mark(result, trials[0].result if trials else None), result)
+        )
+        tell(trials[-1])
+        return trials[-1]
+
+    bad = tried(history.commits[-1])
+    check_end("bad", str(bad.commit), bad.mark, bad.result)
+    good = tried(history.good)
+    check_end("good", str(good.commit), good.mark, good.result)
+
+    commits, reach = history.commits, _ancestors(history.commits)
+    suspects, last, skipped = reach[-1], len(commits) - 1, set[int]()
+    while (index := _next(reach, suspects, {last, *skipped})) is not None:
+        trial = tried(commits[index])
+        if trial.mark == "bad":
+            bad, last, suspects = trial, index, suspects & reach[index]
+        elif trial.mark == "good":
+            suspects &= ~reach[index]
+        else:
+            skipped.add(index)
+    # With merges, the good commit that was tried last need not be an ancestor of the bad one.
+    order = {commit.id: index for index, commit in enumerate(commits)}
+    goods = [t for t in trials[2:] if t.mark == "good" and reach[last] >> order[t.commit.id] & 1]
+    good = max(goods, key=lambda trial: order[trial.commit.id], default=good)
+    untested = tuple(commits[index] for index in sorted(skipped) if suspects >> index & 1)
+    return FirstBadCommit(good, bad, untested, tuple(trials))
+
+
+def _ancestors(commits: Sequence[Commit]) -> list[int]:
+    """For each commit, a set of bits: its own index, and those of its ancestors."""
+    reach: dict[str, int] = {}
+    for index, commit in enumerate(commits):
+        bits = 1 << index
+        for parent in commit.parents:
+            bits |= reach.get(parent, 0)
+        reach[commit.id] = bits
+    return list(reach.values())
+
+
+def _next(reach: Sequence[int], suspects: int, tried: Collection[int]) -> int | None:
+    """The suspect that halves the rest. As faults come in runs, it keeps away from skipped ones."""
+    depths = {
+        index: (bits & suspects).bit_count()
+        for index, bits in enumerate(reach)
+        if suspects >> index & 1
+    }
+    known = sorted({0, *(depths[index] for index in tried if index in depths)})
+
+    def distance(index: int) -> int:
+        at = bisect_left(known, depths[index])
+        return min(depths[index] - known[at - 1], known[at] - depths[index])
+
+    return max((index for index in depths if index not in tried), key=distance, default=None)
+
+
+def _failing_tests(result: CellResult) -> set[str]:
+    return {test.name for test in result.tests if test.outcome in ("failed", "error")}
+
+
+def _mark(result: CellResult, bad: CellResult | None) -> Mark:
+    """In one cell a failure keeps its words, so a commit must fail as BAD does to be bad."""
+    mark = mark_of(result, bad)
+    if bad is None or mark != "bad":
+        return mark
+    if failing := _failing_tests(bad):
+        if failing & _failing_tests(result):
+            return "bad"
+        passing = {test.name for test in result.tests if test.outcome == "passed"}
+        return "good" if failing <= passing else "skipped"
+    same = any(same_failure(reason_of(bad), finding) for finding in result.findings)
+    return "bad" if same else "skipped"
