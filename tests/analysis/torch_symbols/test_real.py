@@ -11,14 +11,9 @@ from packaging.requirements import Requirement
 from extmatrix.analysis import symbols
 from extmatrix.analysis.audit.symtab import dynamic_symbols
 from extmatrix.analysis.torch_symbols import LoadedTorch, is_exported
-from extmatrix.environments.backends.parts import installed
-from extmatrix.environments.lock import Locker, read_lock
 from extmatrix.environments.packages import index
-from extmatrix.environments.store import Store
-from extmatrix.matrix.config import make_cell
-from extmatrix.matrix.plan import judge
-from extmatrix.model import Extension, Source
-from support import ROOT, extmatrix
+from support import extmatrix
+from support.parts import installed_part
 
 pytestmark = pytest.mark.real
 TORCHES = ("2.6", "2.11", "2.16")
@@ -27,19 +22,9 @@ LOAD = "import ctypes, os, sys, torch; ctypes.CDLL(sys.argv[1], os.RTLD_NOW); os
 
 @pytest.fixture(scope="module")
 def runtime():
-    """The prefix that holds Python and a torch, from the project's own lock."""
-    store, platform = Store.default(), index.platform_here()
-    locker = Locker(read_lock(ROOT / "matrix.lock"), store, frozen=False)
-    axes = {"python": "3.12", "cuda": "none", "compiler": "gcc-13", "arch": "none"}
+    """The prefix that holds Python and a torch."""
     with ExitStack() as stack:
-
-        def prefix(torch):
-            extension = Extension("any", Source("path", "."))
-            cell = judge(make_cell(extension, torch=torch, **axes), platform).cell
-            parts = locker.parts(cell, platform)
-            return stack.enter_context(installed(store, "runtime", parts, cell, print))
-
-        yield prefix
+        yield lambda torch: stack.enter_context(installed_part("runtime", torch))
 
 
 @pytest.mark.parametrize(("torch", "abi"), [("2.6", False), ("2.11", True)])
