@@ -11,6 +11,7 @@ import typer
 
 from extmatrix.model import FLOATING_TORCH, first_error
 from extmatrix.model.errors import Exit, InputError
+from extmatrix.model.kernel_code import kernels_of
 
 if TYPE_CHECKING:
     from extmatrix.analysis.audit import Target
@@ -32,6 +33,10 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="An installed torch to check its symbols against."),
     ] = None,
+    kernels: Annotated[
+        bool,
+        typer.Option("--kernels", help="List each kernel's registers, stack and shared memory."),
+    ] = False,
 ) -> None:
     """Show what a wheel or binary holds and needs, with no GPU."""
     from extmatrix.analysis.audit import judge, read
@@ -42,7 +47,7 @@ def command(
     else:
         from extmatrix.cli.findings import print_findings
 
-        for line in _lines(audit.to_json()):
+        for line in _lines(audit.to_json(), kernels):
             print("".join(char if char.isprintable() else "?" for char in line.rstrip()))
         if audit.findings:
             print()
@@ -84,13 +89,16 @@ def _normalised(axis: str, text: str) -> str:
         raise InputError(f"--{axis}: {error}") from error
 
 
-def _lines(audit: dict[str, Any]) -> Iterator[str]:
+def _lines(audit: dict[str, Any], kernels: bool) -> Iterator[str]:
     for binary in audit["binaries"]:
         yield f"{binary['path']} ({binary['machine']})"
         yield from (f"  {label:<12}{value}" for label, value in _fields(binary) if value)
         yield ""
     if not audit["binaries"]:
         yield from ("The wheel holds no compiled code.", "")
+    if kernels:
+        yield from _kernel_table(audit)
+        yield ""
     if audit["gpus"]:
         yield from _gpu_table(audit["gpus"])
         yield ""
@@ -134,6 +142,15 @@ def _torch_versions(versions: list[str]) -> str:
         return f"no release from {describe(table().releases)} exports all the symbols that it needs"
     newer = "; newer releases are not known" if table().versions[-1] in versions else ""
     return f"{describe(versions)} exports the symbols that it needs{newer}"
+
+
+def _kernel_table(audit: dict[str, Any]) -> Iterator[str]:
+    row = "{:<7}{:>9}{:>7}{:>8}{:>9}{:>11}  {}".format
+    yield row("arch", "registers", "stack", "shared", "code", "occupancy", "kernel")
+    for (name, arch), code in kernels_of(audit).items():
+        stack = "?" if code.stack_bytes is None else code.stack_bytes
+        share = "?" if code.occupancy is None else f"{code.occupancy:.0%}"
+        yield row(arch, code.registers, stack, code.shared_bytes, code.code_bytes, share, name)
 
 
 def _gpu_table(gpus: list[dict[str, Any]]) -> Iterator[str]:

@@ -10,7 +10,7 @@ import typer
 from extmatrix.cli.report import history_folders
 from extmatrix.model.errors import Exit
 from extmatrix.reports.baseline import read_baseline
-from extmatrix.reports.compare import LABELS, Comparison, parse_threshold
+from extmatrix.reports.compare import KERNEL_LABELS, LABELS, Comparison, parse_threshold
 from extmatrix.reports.dates import when
 from extmatrix.reports.folders import read_as_one
 from extmatrix.reports.render.text import count, one_line
@@ -70,6 +70,10 @@ def _show(comparison: Comparison) -> None:
     for verdict, label in _VERDICTS.items():
         lines = [f"{t.cell}: {t.name}: {t.summary}" for t in comparison.with_verdict(verdict)]
         _section(label, lines, None if verdict == "slower" else _SHOWN)
+    for what, label in KERNEL_LABELS.items():
+        kernels = (kernel for kernel in comparison.kernels if kernel.kind == what)
+        lines = [f"{k.cell}: {one_line(k.kernel, 200)} {k.summary}" for k in kernels]
+        _section(label, lines, _SHOWN)
     lines = [
         f"{change.subject}: {change.summary}"
         + (f" in {count(change.cells, 'cell')}" if change.cells else "")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extmatrix.model import Arch, ArchList
+from extmatrix.model.kernel_code import KernelCode
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Fatbin:
 
     images: frozenset[Image]
     kernels: frozenset[str]
+    machine_code: tuple[tuple[str, Arch, KernelCode], ...] = ()  # of the kernels in its cubins
 
     @property
     def code(self) -> ArchList:

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO, NamedTuple
 
+from extmatrix.analysis.audit.cubin import read_kernels
 from extmatrix.analysis.audit.facts import Fatbin, Image
-from extmatrix.analysis.audit.symtab import MOST_BYTES, DamagedError, entry_points, read_at
+from extmatrix.analysis.audit.symtab import MOST_BYTES, DamagedError, read_at
 from extmatrix.model import Arch
+from extmatrix.model.kernel_code import KernelCode
 
 _MAGIC = 0xBA55ED50
 _FATBIN = struct.Struct("<I2xHQ")  # magic, size of this header, size of the entries
@@ -79,6 +81,7 @@ def with_relocatable(linked: list[Fatbin], relocatable: list[Fatbin]) -> list[Fa
 def _read_fatbin(stream: IO[bytes], offset: int, end: int) -> Fatbin:
     images: set[Image] = set()
     kernels: set[str] = set()
+    machine_code: list[tuple[str, Arch, KernelCode]] = []
     while offset < end:
         entry = _Entry._make(_ENTRY.unpack(read_at(stream, offset, _ENTRY.size)))
         start, offset = offset + entry.header_size, offset + entry.header_size + entry.padded_size
@@ -87,11 +90,17 @@ def _read_fatbin(stream: IO[bytes], offset: int, end: int) -> Fatbin:
         if entry.kind not in (_PTX, _CUBIN):  # such as LTO IR, which a launch does not use
             continue
         code = _decompress(entry, read_at(stream, start, entry.padded_size))
-        found, cuda = _read_ptx(code, entry) if entry.kind == _PTX else _read_cubin(code)
+        arch = _arch(entry)
+        if entry.kind == _PTX:
+            found, cuda = _read_ptx(code, entry)
+        else:
+            compiled, cuda = _read_cubin(code)
+            found = frozenset(compiled)
+            machine_code += [(name, arch, each) for name, each in compiled.items()]
         if found:
             kernels |= found
-            images.add(Image(_arch(entry), entry.kind == _PTX, cuda))
-    return Fatbin(frozenset(images), frozenset(kernels))
+            images.add(Image(arch, entry.kind == _PTX, cuda))
+    return Fatbin(frozenset(images), frozenset(kernels), tuple(machine_code))
 
 
 def _arch(entry: _Entry) -> Arch:
@@ -124,10 +133,10 @@ def _read_ptx(text: bytes, entry: _Entry) -> tuple[frozenset[str], str | None]:
     return kernels, _CUDA_OF_PTX.get((entry.major, entry.minor), f"{entry.major + 4}.{entry.minor}")
 
 
-def _read_cubin(cubin: bytes) -> tuple[frozenset[str], str | None]:
+def _read_cubin(cubin: bytes) -> tuple[dict[str, KernelCode], str | None]:
     if not cubin.startswith(b"\x7fELF\x02\x01"):
         raise DamagedError("one of its cubins is not readable")
-    kernels = entry_points(cubin)
+    kernels = read_kernels(cubin)
     abi, version = struct.unpack_from("<8xB11xI", cubin)
     if abi <= 7:  # e_version is the toolkit: 124 for 12.4. Later ABIs keep it in a note.
         return kernels, f"{version // 10}.{version % 10}" if version >= 80 else None

@@ -13,6 +13,9 @@ MOST_BYTES = 1 << 30  # held in memory at once
 _SYMTAB, _DYNSYM, _GNU_HASH = 2, 11, 0x6FFFFFF6
 _SECTION_TABLE = struct.Struct("<40xQ12xH")  # e_shoff, e_shnum
 _SECTION = struct.Struct("<4xI16xQQI20x")  # sh_type, sh_offset, sh_size, sh_link
+_SECTION_NAMES = struct.Struct("<40xQ14xH")  # e_shoff, e_shstrndx
+_SECTION_NAME = struct.Struct("<I60x")  # sh_name
+_SEE_FIRST_SECTION = 0xFFFF
 _SYMBOL = struct.Struct("<IBBH16x")  # st_name, st_info, st_other, st_shndx
 
 
@@ -97,13 +100,29 @@ def exported(stream: IO[bytes], wanted: Mapping[str, int]) -> set[str]:
     return found
 
 
-def entry_points(cubin: bytes) -> frozenset[str]:
-    """The kernels that a cubin defines."""
+def entry_points(cubin: bytes) -> dict[str, int]:
+    """The kernels that a cubin defines, each with its place in the symbol table."""
     symbols, names = _table(io.BytesIO(cubin), _SYMTAB)
-    function, entry = 2, 0x10  # STT_FUNC, STO_ENTRY
-    starts = [
-        start
-        for start, info, other, section in _SYMBOL.iter_unpack(symbols)
-        if other & entry and info & 0xF == function and section
-    ]
-    return _names(names, starts)
+    function, entry, text = 2, 0x10, names.decode("latin-1")  # STT_FUNC, STO_ENTRY
+    return {
+        text[start : text.find("\0", start)]: index
+        for index, (start, info, other, section) in enumerate(_SYMBOL.iter_unpack(symbols))
+        if other & entry and info & 0xF == function and section and start
+    }
+
+
+def named_sections(elf: bytes) -> dict[str, tuple[int, int]]:
+    """Each section's offset and size."""
+    stream = io.BytesIO(elf)
+    sections = _sections(stream)
+    offset, names_at = _SECTION_NAMES.unpack(read_at(stream, 0, _SECTION_NAMES.size))
+    if names_at == _SEE_FIRST_SECTION:
+        names_at = sections[0][3]
+    if names_at >= len(sections):
+        raise DamagedError("its section names are missing")
+    text = read_at(stream, *sections[names_at][1:3]).decode("latin-1")
+    starts = _SECTION_NAME.iter_unpack(read_at(stream, offset, len(sections) * _SECTION.size))
+    return {
+        text[start : text.find("\0", start)]: section[1:3]
+        for (start,), section in zip(starts, sections, strict=True)
+    }

@@ -9,6 +9,7 @@ from extmatrix.analysis.audit import abi, device, gpus, loading
 from extmatrix.analysis.audit.facts import Binary, Facts, Target
 from extmatrix.analysis.audit.inputs import mentions
 from extmatrix.analysis.audit.installed import Installed, survey
+from extmatrix.analysis.audit.kernels import kernels_json
 from extmatrix.analysis.symbols import demangle
 from extmatrix.analysis.torch_symbols import table
 from extmatrix.model import ArchList, Finding
@@ -37,6 +38,7 @@ class Audit:
         return {
             **_contents(facts.binaries, facts.code),
             "kernel_count": len(facts.kernels),
+            "kernels": kernels_json(facts.binaries),
             "cxx11_abi": abis.pop() if len(abis) == 1 else None,
             "stable_abi": all(stable) if stable else None,
             "wheel_bytes": facts.wheel_bytes,

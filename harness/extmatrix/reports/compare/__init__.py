@@ -2,6 +2,7 @@
 
 from extmatrix.reports.compare.comparison import LABELS, CellChange, Comparison
 from extmatrix.reports.compare.inputs import InputChange
+from extmatrix.reports.compare.kernels import KERNEL_LABELS, KERNEL_WARNINGS
 from extmatrix.reports.compare.runs import (
     DEFAULT_THRESHOLD,
     compare_histories,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from extmatrix.reports.compare.inputs import InputChange
+from extmatrix.reports.compare.kernels import KernelChange
 from extmatrix.reports.compare.timings import TimingChange
 from extmatrix.reports.dates import day
 from extmatrix.reports.history import Failure
@@ -65,6 +66,7 @@ class Comparison:
     timings: tuple[TimingChange, ...] = ()
     inputs: tuple[InputChange, ...] = ()
     failures: tuple[Failure, ...] = ()  # of the cells that fail now and have an earlier result
+    kernels: tuple[KernelChange, ...] = ()
 
     @property
     def failed(self) -> bool:

@@ -11,6 +11,7 @@ from extmatrix.model.errors import InputError
 from extmatrix.records.results import with_missing
 from extmatrix.reports.compare.comparison import CellChange, Comparison, Kind
 from extmatrix.reports.compare.inputs import compare_inputs
+from extmatrix.reports.compare.kernels import compare_kernels, with_device_code
 from extmatrix.reports.compare.timings import compare_timings
 from extmatrix.reports.history import CellHistory, Night, SavedRun, histories
 from extmatrix.reports.history.evidence import FAILING, WORKING, cause_of
@@ -119,7 +120,7 @@ def compare_histories(
     known = {id: history for id, history in cells.items() if history.earlier}
     changes = [change for history in cells.values() for change in _cell_changes(history)]
     changes += _absent(old, {*cells, *(info.id for info in new.elsewhere)})
-    timings = compare_timings(known.values(), threshold)
+    timings = with_device_code(compare_timings(known.values(), threshold), known)
     # What changed is told against the run that a cell is slower than, if there is one.
     timed = {each.cell: each.old_started for each in timings if each.verdict == "slower"}
     pairs = []
@@ -136,6 +137,7 @@ def compare_histories(
         timings,
         compare_inputs(old, new, pairs),
         tuple(history.failure for history in known.values() if history.failure),
+        compare_kernels(pairs),
     )
 
 

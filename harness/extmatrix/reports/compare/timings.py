@@ -32,9 +32,10 @@ class TimingChange:
     processes: tuple[int, int] = (0, 0)
     mode: str = ""
     device: str = ""
-    note: str = ""  # why there is no verdict
+    note: str = ""  # why there is no verdict, or what may explain a slower one
     gates: bool = False
     old_started: str = ""  # the run that `old_us` is from
+    device_code: Literal["changed", "same"] | None = None  # of a slower one, where it is known
 
     @property
     def summary(self) -> str:

@@ -11,8 +11,9 @@ from urllib.parse import quote
 from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
-from extmatrix.reports.compare import LABELS
+from extmatrix.reports.compare import KERNEL_LABELS, KERNEL_WARNINGS, LABELS
 from extmatrix.reports.dates import when
+from extmatrix.reports.render.kernels import kernel_tables
 from extmatrix.reports.render.logs import Logs
 from extmatrix.reports.render.overview import Overview
 from extmatrix.reports.render.payload import payload
@@ -56,6 +57,9 @@ def _template() -> Template:
     script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
     constants = {
         "LABELS": LABELS,
+        "KERNEL_LABELS": KERNEL_LABELS,
+        "KERNEL_WARNINGS": KERNEL_WARNINGS,
+        "kernel_tables": kernel_tables,
         "style": Markup("\n".join(map(_asset, _STYLES))),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -112,7 +112,7 @@ class _Builder:
                 _bounded({k: v for k, v in cell.observed.items() if k not in _KERNELS})
             ),
             "kernels": self._kernels(cell),
-            "audit": add(_bounded(cell.audit)),
+            "audit": add(_bounded({k: v for k, v in cell.audit.items() if k != "kernels"})),
             "metrics": [
                 _number(cell.metrics.get(key))
                 for key in ("peak_memory_bytes", "wheel_bytes", "compiles", "cache_hits")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from extmatrix.model import CellResult, Status
-from extmatrix.reports.compare import LABELS, Comparison
+from extmatrix.reports.compare import KERNEL_LABELS, KERNEL_WARNINGS, LABELS, Comparison
 from extmatrix.reports.render.groups import FailureGroup
 from extmatrix.reports.render.overview import Overview
 from extmatrix.reports.render.text import code, count, markdown
@@ -61,6 +61,11 @@ def _changes(view: Overview, comparison: Comparison) -> Iterator[str]:
         f"- **{label} ({len(changes):,}):** {_names([change.cell for change in changes], 5)}"
         for kind, label in LABELS.items()
         if (changes := comparison.of_kind(kind))
+    ]
+    lines += [
+        f"- **{KERNEL_LABELS[kind]} ({len(names):,}):** {_names(names, 5)}"
+        for kind in KERNEL_WARNINGS
+        if (names := list(dict.fromkeys(k.kernel for k in comparison.kernels if k.kind == kind)))
     ]
     timings = [
         (verdict, code(timing.cell), code(timing.name), markdown(timing.summary))
