@@ -87,7 +87,7 @@ def start(request: dict[str, Any]) -> None:
                 os.dup2(nowhere, descriptor)
             pool = slots.Pool(Path(config["pool"]), config["slots"], config["memory"])
             _wait_for_idle_slots(top.parent, pool)
-            with ThreadPoolExecutor(pool.count + 1) as threads:  # one more is being preprocessed
+            with ThreadPoolExecutor(pool.size + 1) as threads:  # one more is being preprocessed
                 for number, call in enumerate(_survey(request, names, top.parent)):
                     threads.submit(_compile, config, number, call)
     finally:

@@ -94,7 +94,7 @@ def _compile(config: dict[str, Any], role: str, args: list[str], source: str) ->
     threads = 1
     if role == "nvcc":
         args = _repeatable_nvcc(config, args, name)
-        if archs > 1 and pool.count > 1 and config["nvcc_threads"] and not config["alone"]:
+        if archs > 1 and pool.size > 1 and config["nvcc_threads"] and not config["alone"]:
             threads += _lend_idle_slots(pool, archs - 1, cost.memory)
             args = [*args, "--threads", str(threads)] if threads > 1 else args
     else:

@@ -19,7 +19,7 @@ QUIET = "quiet"  # shared by compiles and tests; a CPU benchmark holds it alone
 
 class Pool(NamedTuple):
     folder: Path
-    count: int
+    size: int  # in slots
     memory: int
 
 
@@ -44,7 +44,7 @@ def _wanted_by_others(pool: Pool, before: str) -> int:
     """How many slots those ahead in the queue can use. Runs can differ in their `--jobs`."""
     wanted = 0
     for ticket in pool.folder.glob("queue/[0-9]*"):
-        if ticket.name < before and wanted < pool.count:
+        if ticket.name < before and wanted < pool.size:
             abandoned = hold(ticket, fcntl.LOCK_SH | fcntl.LOCK_NB)
             with suppress(FileNotFoundError):
                 if abandoned is None:
@@ -57,7 +57,7 @@ def _wanted_by_others(pool: Pool, before: str) -> int:
 
 def _claim(pool: Pool, most: int, memory: int, ticket: str = "~") -> list[int]:
     """Up to `most` idle slots that nobody ahead can use, as far as there is `memory` for each."""
-    numbers = range(_wanted_by_others(pool, ticket), pool.count)
+    numbers = range(_wanted_by_others(pool, ticket), pool.size)
     if not (ours := [pool.folder / f"slot-{number}" for number in numbers]):
         return []
     counting = hold(pool.folder / "counting")
@@ -84,7 +84,7 @@ def take(pool: Pool, memory: int, head_start: float = 0) -> int:
     queue = pool.folder / "queue"
     queue.mkdir(parents=True, exist_ok=True)
     name = f"{time.time() - head_start:.6f}-{os.urandom(4).hex()}"
-    (queue / f".{name}").write_text(str(pool.count))
+    (queue / f".{name}").write_text(str(pool.size))
     waiting = hold(queue / f".{name}")
     ticket = (queue / f".{name}").rename(queue / name)  # never seen before it is locked
     while not (taken := _claim(pool, 1, memory, name)):

@@ -34,7 +34,7 @@ def run(folder, files, installed=INSTALLED, tests=("tests",)):
         (
             {
                 "lib/tiny/__init__.py": "ANSWER = 42",
-                "tests/test_a.py": f"import sys; sys.path.insert(0, 'tests/../lib')\n{IS_INSTALLED}",
+                "tests/test_a.py": f"import sys;sys.path.insert(0,'tests/../lib')\n{IS_INSTALLED}",
             },
             "tests",
         ),

@@ -31,7 +31,7 @@ FAULTS = {
         {
             "include/answer.h": f"#undef ANSWER\n{WRONG}",
             "tiny/ops.py": FALLBACK.format("._C"),
-            "tiny/test_ops.py": "from .ops import answer\ndef test_it():\n    assert answer() == 42\n",
+            "tiny/test_ops.py": "from .ops import answer\ndef test_it(): assert answer() == 42\n",
         },
     ),
     "package-not-in-the-wheel": Fault(

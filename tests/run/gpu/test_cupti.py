@@ -25,7 +25,7 @@ LAYOUT = """
 #define cuptiEnableDomain ours_2
 #define cuptiUnsubscribe ours_3
 #include "launches.c"
-#define SAME(ours, a, theirs, b) _Static_assert(offsetof(struct ours, a) == offsetof(theirs, b), #b);
+#define SAME(us, a, them, b) _Static_assert(offsetof(struct us, a) == offsetof(them, b), #b);
 SAME(call, parameters, CUpti_CallbackData, functionParams)
 SAME(call, result, CUpti_CallbackData, functionReturnValue)
 SAME(call, kernel, CUpti_CallbackData, symbolName)

@@ -21,7 +21,7 @@ KERNEL_LABELS: dict[KernelKind, str] = {
     "added": "Kernels added",
     "removed": "Kernels removed",
 }
-KERNEL_WARNINGS = ("spill", "occupancy")
+KERNEL_WARNINGS: tuple[KernelKind, ...] = ("spill", "occupancy")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Where a run's time went: its steps, its compiles and its idle slots, on one clock."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -33,7 +33,8 @@ class Timeline:
 
 def _positions(spans: Iterable[Span]) -> dict[Span, float]:
     """Each span's start, in seconds from the first."""
-    positions, removed, end = {}, 0.0, 0.0
+    positions: dict[Span, float] = {}
+    removed = end = 0.0
     for span in sorted(spans, key=lambda span: span.started):
         if span.started - end > _LONGEST_PAUSE or not positions:
             removed += span.started - end
@@ -53,11 +54,11 @@ def _lanes(compiles: Iterable[Span], slots: int) -> list[list[Span]]:
 
 
 def _advice(compiles: dict[Span, str], steps: Sequence[Span], idle: float, seconds: float) -> str:
-    spent = Counter[str]()
+    spent = defaultdict[str, float](float)
     for span in (*steps, *compiles):
         spent["compile" if span.source else span.name] += span.seconds
     spent.pop("build", None)  # its compiles stand for it
-    ((most, _),) = spent.most_common(1)
+    most = max(spent, key=spent.__getitem__)
     if most == PROVISION.name:
         return "Most time went to setting up cells. Keep the store from one run to the next."
     if most != "compile":

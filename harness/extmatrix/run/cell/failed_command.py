@@ -7,7 +7,6 @@ from pathlib import Path
 
 from extmatrix.run.cell import toolchain
 from extmatrix.run.cell.workspace import Workspace
-from extmatrix.run.routes import backend
 from extmatrix.system.process import Command, Outcome
 
 _COMPILERS = {"cc": "cc", "cxx": "c++", "nvcc": "nvcc"}
@@ -23,7 +22,7 @@ class FailedCommand:
 
         def run(command: Command, write: Callable[[bytes], object]) -> Outcome:
             outcome = space.environment.run(command, write)
-            if not outcome.ok and backend.SURVEY not in command.env:
+            if not outcome.ok and toolchain.SURVEY not in command.env:
                 self._command = replace(command, argv=[keep(word) for word in command.argv])
             return outcome
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from extmatrix.model import ArchList, Finding
+from extmatrix.run.cell.toolchain import SURVEY
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
-
-SURVEY = "EXTMATRIX_SURVEY"  # while this variable is set, the cell's compilers only record
 
 
 def record(space: Workspace) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from extmatrix.environments.store import remove_tree
 from extmatrix.model import Extension, first_error
 from extmatrix.model.survey import Survey
+from extmatrix.run.cell.toolchain import SURVEY
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.routes import backend, route, source_copy
 from extmatrix.run.routes.product import Buildable
@@ -86,7 +87,7 @@ class Surveyor:
         space, cell = self.space, self.space.cell
         extension = replace(change.applied(cell.extension), timeout=_DEADLINE)
         request = replace(space.request, cell=replace(cell, extension=extension))
-        return replace(space, request=request, extra=space.extra | {backend.SURVEY: kind})
+        return replace(space, request=request, extra=space.extra | {SURVEY: kind})
 
 
 def _summary(change: Change, found: Survey, seconds: float, only_requirements: bool) -> str:
