@@ -23,7 +23,8 @@ _Sizes = dict[str, float]  # bytes, by the name of a store entry
 
 def _bundled(folder: Path, results: Iterable[CellResult]) -> dict[str, Parts]:
     """The environment that each cell is to be tested in, by cell id."""
-    results, found = list(results), {}
+    results = list(results)
+    found: dict[str, Parts] = {}
     for name, digest in {(each.bundle, each.bundle_sha256) for each in results}:
         if name and (path := inside(folder, name)):
             with suppress(MachineError, OSError):  # the cell's own job reports a damaged bundle
