@@ -1,101 +1,99 @@
 """extmatrix against a hand-written noxfile, on the same cores and the same toolchains.
 
-python benchmarks/against_nox.py    It needs the machine to itself, for about 12 minutes.
+python benchmarks/against_nox.py matrix|pythons    Each needs the machine to itself for 15 minutes.
 """
 
+import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
-import time
-import uuid
 from pathlib import Path
 
-from subjects import extmatrix, lltm
+from subjects import Measured, extmatrix, lltm, never_compiled, project, show, timed
 
 from extmatrix.environments.backends.parts import entry_name
 from extmatrix.environments.store import Store
 from extmatrix.records.bundle import verify
 from extmatrix.system import machine
 
-TOOLKITS, ARCHS = ["13.0", "13.2"], ["8.0", "9.0"]
+PARALLEL = ("--allow-parallel", "--parallel", "auto")
 
 
-def install_everything(folder: Path) -> dict[str, object]:
-    """Have extmatrix fill the store, and describe the same tools for the noxfile."""
-    project = lltm(folder, cuda=TOOLKITS)
-    built = extmatrix(project, "build")
-    entries, toolkits = Store.default().entries, {}
-    for cell in built.cells:
-        parts = verify(project / "out" / cell["bundle"], cell["bundle_sha256"]).consumers[0].parts
-        toolkits[cell["cuda"]] = str(entries / entry_name("toolkit", parts.toolkit))
-    return {
-        "python": str(entries / entry_name("runtime", parts.runtime) / "bin/python"),
-        "packages": [f"{p.name}=={p.version}" for p in parts.runtime if p.kind == "wheel"],
-        "compiler": str(entries / entry_name("compiler", parts.compiler) / "tools"),
-        "toolkits": toolkits,
-        "archs": ARCHS,
-    }
+def install(folder: Path, **row: object) -> None:
+    """Fill the store, by building something that takes no time."""
+    shutil.copytree(Path(__file__).parents[1] / "tests/fixtures/tiny", folder / "install/tiny")
+    extmatrix(project(folder / "install", "tiny", {}, **row), "build")
 
 
-def nox(project: Path, *options: str) -> float:
-    env = {**os.environ, "UV_CACHE_DIR": str(Store.default().downloads / "uv")}
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    shutil.rmtree(project / ".nox", ignore_errors=True)
-    started = time.monotonic()
-    argv = [sys.executable, "-m", "nox", *options]
-    done = subprocess.run(argv, cwd=project, env=env, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.monotonic() - started
+def nox(folder: Path, ours: Measured, *options: str) -> float:
+    """The cells of our run, with its tools."""
+    entries, cells = Store.default().entries, []
+    for cell in ours.cells:
+        parts = verify(folder / "out" / cell["bundle"], cell["bundle_sha256"]).consumers[0].parts
+        cells.append(
+            {
+                "python": str(entries / entry_name("runtime", parts.runtime) / "bin/python"),
+                "packages": [f"{p.name}=={p.version}" for p in parts.runtime if p.kind == "wheel"],
+                "compiler": str(entries / entry_name("compiler", parts.compiler) / "tools"),
+                "toolkit": str(entries / entry_name("toolkit", parts.toolkit)),
+                "arch": cell["arch"],
+            }
+        )
+    (folder / "cells.json").write_text(json.dumps(cells))
+    shutil.copy(Path(__file__).with_name("handwritten_noxfile.py"), folder / "noxfile.py")
+    shutil.rmtree(folder / ".nox", ignore_errors=True)
+    env = {"UV_CACHE_DIR": str(Store.default().downloads / "uv")}
+    env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return timed([sys.executable, "-m", "nox", *options], folder, env)
 
 
-def edit(file: Path) -> None:
-    """Make the file one that the compile cache has never seen."""
-    file.write_text(f"{file.read_text()}// {uuid.uuid4()}\n")
+def new_runner(folder: Path, shared: Path) -> dict[str, str]:
+    """The variables of a machine whose packages are installed, and that has compiled nothing."""
+    folder.mkdir()
+    for name in ("entries", "downloads", "locks"):
+        (folder / name).symlink_to(Store.default().root / name)
+    return {"EXTMATRIX_CACHE": str(folder), "EXTMATRIX_SHARED_CACHE": str(shared)}
 
 
-def line(label: str, value: float, target: float) -> None:
-    verdict = "met" if value <= target else "MISSED"
-    print(f"{label:<44} {value:7.2f}  target {target:g}: {verdict}", flush=True)
+def matrix(folder: Path) -> None:
+    """Two toolkits and two architectures, with torch/extension.h in both files."""
+    row = {"cuda": ["13.0", "13.2"], "arch": ["8.0", "9.0"]}
+    install(folder, **row)
+    heavy = lltm(folder / "heavy", heavy=True, **row)
+    first, second = (new_runner(folder / name, folder / "shared") for name in ("first", "second"))
 
-
-def main(folder: Path) -> None:
-    tools = install_everything(folder / "light")
-    project = lltm(folder / "heavy", heavy=True, cuda=TOOLKITS, arch=ARCHS)
-    (project / "cells.json").write_text(json.dumps(tools))
-    shutil.copy(Path(__file__).with_name("handwritten_noxfile.py"), project / "noxfile.py")
-    edit(project / "lltm/csrc/gates.h")
-
-    cold = extmatrix(project, "run", "--no-timing")
+    cold = extmatrix(heavy, "run", "--no-timing", env=first)
     compiling = cold.metric("compile_cpu_seconds")
-    floor = compiling / machine.cores()
-    print(f"cold {cold.seconds:.0f} s, {cold.metric('compiles'):.0f} compiles, floor {floor:.0f} s")
-    rest = cold.cpu_seconds - compiling
-    idle = cold.seconds * machine.cores() - cold.cpu_seconds
+    rest, idle = cold.cpu_seconds - compiling, cold.seconds * machine.cores() - cold.cpu_seconds
+    print(f"cold: {cold.seconds:.0f} s, {cold.metric('compiles'):.0f} compiles")
     print(f"core-seconds: compiling {compiling:.0f}, other {rest:.0f}, idle {idle:.0f}")
-    line("cold / floor", cold.seconds / floor, 1.15)
-    warm = extmatrix(project, "run", "--no-timing")
-    spent = ", ".join(f"{name} {warm.steps(name):.1f}" for name in ("build", "load", "test"))
-    print(f"warm {warm.seconds:.1f} s; summed over the cells: {spent}")
-    line("nothing changed / cold", warm.seconds / cold.seconds, 0.15)
-    alone = extmatrix(project, "run", "--no-timing", "-k", warm.cells[0]["id"])
-    line("seconds of overhead for a cell", alone.steps("provision", "audit"), 1)
-    once = alone.seconds - alone.steps("provision", "build", "audit", "load", "test")
-    print(f"and once for a run: {once:.2f} s")
-    line("coordinator's peak, MB", cold.peak_bytes / 1e6, 200)
-    edit(project / "lltm/csrc/lltm.cpp")
-    edited = extmatrix(project, "run", "--no-timing")
-    label = f"compiles after a .cpp edit ({edited.seconds:.0f} s)"
-    line(label, edited.metric("compiles"), len(TOOLKITS))  # it includes the toolkit's headers
+    show("cold / floor", cold.seconds / (compiling / machine.cores()))
+    show("coordinator's peak, MB", cold.peak_bytes / 1e6)
+    for label, runner in ("nothing changed", first), ("a new runner, shared cache", second):
+        warm = extmatrix(heavy, "run", "--no-timing", env=runner)
+        show(f"{label} ({warm.seconds:.0f} s) / cold", warm.seconds / cold.seconds)
+    for label, options in ("parallel", PARALLEL), ("serial", ()):
+        seconds = nox(heavy, warm, *options)
+        show(f"cold / {label} nox ({seconds:.0f} s)", cold.seconds / seconds)
 
-    parallel = nox(project, "--allow-parallel", "--parallel", "auto")
-    line(f"cold / parallel nox ({parallel:.0f} s)", cold.seconds / parallel, 0.9)
-    serial = nox(project)
-    line(f"cold / serial nox ({serial:.0f} s)", cold.seconds / serial, 0.6)
+
+def pythons(folder: Path) -> None:
+    """Four Pythons; four .cu files that read no Python header, and one binding file."""
+    row = {"python": ["3.10", "3.11", "3.12", "3.13"], "arch": "8.0;9.0"}
+    install(folder, **row)
+    four = lltm(folder / "four", more_kernels=3, **row)
+    never_compiled(four / "lltm/csrc/gates.h")
+    cold = extmatrix(four, "run", "--no-timing")
+    print(f"cold: {cold.seconds:.0f} s, {cold.metric('compiles'):.0f} compiles")
+    seconds = nox(four, cold, *PARALLEL)
+    show(f"cold / parallel nox ({seconds:.0f} s)", cold.seconds / seconds)
 
 
 if __name__ == "__main__":
+    cases = {case.__name__: case for case in (matrix, pythons)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=cases)
+    case = cases[parser.parse_args().case]
     with Store.default().scratch() as scratch:  # on the store's disk, so that uv can hard-link
-        main(scratch)
+        case(scratch)

@@ -12,15 +12,18 @@ import nox
 CELLS = json.loads(Path("cells.json").read_text())
 
 
-@nox.session(venv_backend="uv", python=CELLS["python"])
-@nox.parametrize("arch", CELLS["archs"])
-@nox.parametrize("cuda", list(CELLS["toolkits"]))
-def cell(session: nox.Session, cuda: str, arch: str) -> None:
-    session.install("--offline", *CELLS["packages"])
-    source = Path(session.create_tmp(), "source")
-    shutil.copytree("lltm", source)
-    tools = CELLS["compiler"]
-    env = {"CUDA_HOME": CELLS["toolkits"][cuda], "TORCH_CUDA_ARCH_LIST": arch}
-    env |= {"CC": f"{tools}/gcc", "CXX": f"{tools}/g++", "OMP_WAIT_POLICY": "PASSIVE"}
-    session.install("--offline", "--no-build-isolation", "--no-deps", str(source), env=env)
-    session.run("pytest", "-q", str(source / "tests"), env=env)
+def add_session(name: str, cell: dict) -> None:
+    @nox.session(name=name, venv_backend="uv", python=cell["python"])
+    def build_and_test(session: nox.Session) -> None:
+        session.install("--offline", *cell["packages"])
+        source = Path(session.create_tmp(), "source")
+        shutil.copytree("lltm", source)
+        tools = cell["compiler"]
+        env = {"CUDA_HOME": cell["toolkit"], "TORCH_CUDA_ARCH_LIST": cell["arch"]}
+        env |= {"CC": f"{tools}/gcc", "CXX": f"{tools}/g++", "OMP_WAIT_POLICY": "PASSIVE"}
+        session.install("--offline", "--no-build-isolation", "--no-deps", str(source), env=env)
+        session.run("pytest", "-q", str(source / "tests"), env=env)
+
+
+for number, cell in enumerate(CELLS):
+    add_session(f"cell{number}", cell)

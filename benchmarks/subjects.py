@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import yaml
 
 ROOT = Path(__file__).parents[1]
 DEFAULTS = {"python": "3.12", "torch": "2.11", "cuda": "13.0", "compiler": "gcc-13"}
+ATEN = "#include <ATen/Dispatch.h>\n#include <ATen/core/Tensor.h>\n"
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,68 @@ class Measured:
         return sum(s["seconds"] for cell in self.cells for s in cell["steps"] if s["name"] in names)
 
 
-def lltm(folder: Path, heavy: bool = False, **row: object) -> Path:
-    """A project with lltm_cuda. `heavy` adds torch/extension.h to each file, as most have it."""
-    shutil.copytree(ROOT / "extensions/lltm_cuda", folder / "lltm")
-    for name in ("lltm.cpp", "gates.cu") if heavy else ():
-        file = folder / "lltm/csrc" / name
-        file.write_text("#include <torch/extension.h>\n" + file.read_text())
-    matrix = {"extensions": {"lltm": {"path": "lltm"}}, "matrix": {**DEFAULTS, **row}}
+def project(folder: Path, name: str, settings: dict[str, object], **row: object) -> Path:
+    """A matrix for the one extension in folder/name."""
+    matrix = {"extensions": {name: {"path": name, **settings}}, "matrix": {**DEFAULTS, **row}}
     (folder / "matrix.yaml").write_text(yaml.safe_dump(matrix))
     shutil.copy(ROOT / "matrix.lock", folder)
     return folder
+
+
+def lltm(folder: Path, heavy: bool = False, more_kernels: int = 0, **row: object) -> Path:
+    """A project with lltm_cuda. `heavy` adds torch/extension.h to each file, as most have it.
+
+    `more_kernels` adds copies of its .cu file, and makes each of them include ATen's Tensor.
+    """
+    source = shutil.copytree(ROOT / "extensions/lltm_cuda", folder / "lltm")
+    for name in ("lltm.cpp", "gates.cu") if heavy else ():
+        file = source / "csrc" / name
+        file.write_text("#include <torch/extension.h>\n" + file.read_text())
+    kernels = (source / "csrc/gates.cu").read_text()
+    for name in ["gates", *(f"more{n}" for n in range(more_kernels))] if more_kernels else ():
+        own = "" if name == "gates" else f"#define lltm {name}\n"
+        (source / f"csrc/{name}.cu").write_text(ATEN + own + kernels)
+    listed = ", ".join(f'"csrc/{file.name}"' for file in sorted(source.glob("csrc/*.cu")))
+    replace(source / "setup.py", '"csrc/gates.cu"', listed)
+    return project(folder, "lltm", {}, **row)
+
+
+def replace(file: Path, old: str, new: str) -> None:
+    file.write_text(file.read_text().replace(old, new))
+
+
+def never_compiled(file: Path) -> None:
+    """Make the file one that the compile cache has never seen."""
+    file.write_text(f"{file.read_text()}// {uuid.uuid4()}\n")
+
+
+def show(label: str, value: float) -> None:
+    print(f"{label:<60} {value:7.2f}", flush=True)
+
+
+def timed(argv: list[str | Path], cwd: Path, env: dict[str, str]) -> float:
+    started = time.monotonic()
+    done = subprocess.run(argv, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return time.monotonic() - started
 
 
 def _children_cpu() -> float:
     return os.times().children_user + os.times().children_system
 
 
-def extmatrix(folder: Path, *words: str | Path, out: str = "out") -> Measured:
-    argv = [sys.executable, "-m", "extmatrix", *map(str, words), "--out", out]
+def extmatrix(
+    folder: Path,
+    *words: str | Path,
+    out: str = "out",
+    env: dict[str, str] | None = None,
+    python: str = sys.executable,
+) -> Measured:
+    argv = [python, "-m", "extmatrix", *map(str, words), "--out", out]
+    variables = os.environ | (env or {})
     started, used, peak = time.monotonic(), _children_cpu(), 0
-    with subprocess.Popen(argv, cwd=folder, stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen(argv, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             status = Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2]
             peak = max(peak, int(status.split()[0]) * 1024 if status else 0)

@@ -1,4 +1,4 @@
-# Four published extensions, unmodified, on an old and a new torch. docs/reference/extensions.md has the results.
+# Four published extensions, unmodified, on an old and a new torch. docs/reference/published.md has the results.
 extensions:
   torchsort:
     pypi: torchsort==0.1.10

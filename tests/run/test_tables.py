@@ -36,9 +36,8 @@ def test_each_step_has_a_module(name):
 def test_no_module_branches_on_a_route_or_repeats_the_steps():
     routes, steps = "|".join(ROUTES), "|".join(STEPS)
     pattern = re.compile(rf'route(\.name)? (==|!=|in|not in) \(?"({routes})"|("({steps})", ){{2}}')
-    offenders = [
-        str(path.relative_to(PACKAGE))
-        for path in PACKAGE.rglob("*.py")
-        if pattern.search(path.read_text()) and not path.is_relative_to(PACKAGE / "adopt/init")
-    ]
-    assert not offenders
+    # The table itself, init's choice of a route, and GitLab's stages, which are not steps.
+    allowed = ("model/steps.py", "adopt/init/", "adopt/ci/gitlab.py")
+    files = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+    found = [name for name, text in files.items() if pattern.search(text)]
+    assert [name for name in found if not name.startswith(allowed)] == []

@@ -3,6 +3,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
+from extmatrix.environments.backends import Settings
 from extmatrix.model import CellResult, Run, Status
 from extmatrix.records.results import read_run, write_run
 from extmatrix.run.coordinator import Observer, RunOptions, driver
@@ -31,7 +32,8 @@ def test_cells_that_end_together_are_written_together(tmp_path, monkeypatch):
     monkeypatch.setattr(
         driver.engines, "start", lambda *_: nullcontext(SimpleNamespace(run=cancel))
     )
-    running = driver.Driver(Run(), RunOptions(tmp_path), Announced(), lambda result: result)
+    options = RunOptions(tmp_path, settings=Settings("host"))
+    running = driver.Driver(Run(), options, Announced(), lambda result: result)
     running.drive(None, (), (), (), cells)
     assert len(read_run(tmp_path).cells) == 1000
     assert sum(written) < 20 * 1000  # a write for each cell would make it 500,000

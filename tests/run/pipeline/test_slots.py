@@ -54,7 +54,7 @@ def test_progress_gives_time_left_only_when_the_total_is_known():
 
 
 def test_a_run_with_one_job_does_not_hold_up_a_run_with_more(pool):
-    narrow = pool._replace(count=1)
+    narrow = pool._replace(size=1)
     held = slots.take(narrow, 1)
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(slots.take, narrow, 1, 600)

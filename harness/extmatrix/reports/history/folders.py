@@ -47,9 +47,10 @@ def earlier_runs(folder: Path) -> list[Path]:
 def read_history(run: Run, folders: Iterable[Path], before: str = "") -> list[SavedRun]:
     """The readable runs that share a cell with `run`, oldest first.
 
-    They started before it, or before the time given.
+    They started before it, and before the time given. So a run is never in its own history.
     """
-    wanted, before = {cell.id for cell in (*run.planned, *run.cells)}, before or run.started
+    wanted = {cell.id for cell in (*run.planned, *run.cells)}
+    limits = [moment(time) for time in (before, run.started) if time]
     seen: Counter[str] = Counter()
     dated = {(time, path.resolve()) for path in folders if (time := _started(path))}
     runs: list[SavedRun] = []
@@ -57,7 +58,7 @@ def read_history(run: Run, folders: Iterable[Path], before: str = "") -> list[Sa
     for time, folder in sorted(dated, reverse=True):
         if not wanted or len(runs) == _MOST_FOLDERS or size > _MOST_BYTES:
             break
-        if before and time >= moment(before):
+        if any(time >= limit for limit in limits):
             continue
         try:
             earlier = read_run(folder)
