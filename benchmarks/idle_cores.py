@@ -54,7 +54,7 @@ def threads(folder: Path) -> None:
 
 def serial(folder: Path, sdist: Path) -> None:
     """A published project that compiles one file at a time, such as torch-cluster."""
-    source, env = shutil.copytree(sdist, folder / "published"), {"FORCE_CUDA": "1"}
+    source, env = shutil.copytree(sdist, folder / "published"), {"FORCE_ONLY_CUDA": "1"}
     project(folder, "published", {"env": env}, arch="9.0")
     built = extmatrix(folder, "build", "--backend", "host")
     ours = built.seconds
