@@ -83,7 +83,7 @@ class Store:
 
     @property
     def entries(self) -> Path:
-        return self.root / "entries"
+        return (self.root / "entries").resolve()  # an installed Python knows its real path
 
     @property
     def downloads(self) -> Path:

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import os
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +29,12 @@ def decode(data: bytes) -> str:
     return io.IncrementalNewlineDecoder(decoder(data), translate=True).decode(data, final=True)
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+        partial.write_bytes(data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 
 from extmatrix.environments.store import Store
+from extmatrix.system.files import sha256_file
 from support import cells
 from support.cells import CPU, CUDA, tiny
 
@@ -48,16 +49,17 @@ def runner(tmp_path):
 def build(folder, *arguments, env=None):
     (cell,) = cells.run(folder, *arguments, command="build", expect=0, env=env).cells
     compiles = [span for span in cell["timeline"] if span["source"]]
-    return (folder / "out" / cell["wheel"]).read_bytes(), compiles, cell
+    return sha256_file(folder / "out" / cell["wheel"]), compiles, cell
 
 
 def test_idle_slots_become_nvcc_threads(tmp_path, runner):
     tiny(tmp_path / "tiny", NVCC=["--threads", "64"])
     cells.project(tmp_path, {"tiny": {}}, {**CUDA, "arch": "8.0;8.9;9.0+PTX"})
     wheels = set()
-    for options, threads in (["-j", 16], 3), (["-j", 1, "--no-cache"], 1):
+    for options, threads in (["-j", 16], 3), (["-j", 2], None), (["-j", 1, "--no-cache"], 1):
         wheel, compiles, _ = build(tmp_path, *options, env=runner())
-        assert [span["threads"] for span in compiles if span["name"] == "nvcc"] == [threads]
+        (used,) = (span["threads"] for span in compiles if span["name"] == "nvcc")
+        assert used == threads if threads else used <= 2
         wheels.add(wheel)
     assert len(wheels) == 1
 

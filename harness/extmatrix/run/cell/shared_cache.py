@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extmatrix.run.cell.workspace import Workspace
+from extmatrix.system.files import write_atomically
 from extmatrix.system.logs import Log
 
 SOCKET = "shared-cache.sock"
@@ -50,11 +51,7 @@ class SharedCache:
             url = f"{self.location.rstrip('/')}/{name}"
             requests.put(url, value, timeout=_SECONDS).raise_for_status()
         else:
-            path = self._path(name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.urandom(4).hex()}")
-            partial.write_bytes(value)
-            partial.replace(path)
+            write_atomically(self._path(name), value)
 
     def _is_http(self) -> bool:
         return self.location.startswith(("http://", "https://"))

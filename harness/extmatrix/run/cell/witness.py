@@ -1,12 +1,13 @@
 """The witness, a small library through which the driver reports each process's kernel launches."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from extmatrix.model.errors import MachineError
 from extmatrix.run.cell.workspace import INCELL, Workspace
-from extmatrix.system.files import sha256_file
+from extmatrix.system.files import sha256_file, sha256_json, write_atomically
 from extmatrix.system.logs import Log
 
 _SECONDS = 300
@@ -48,9 +49,14 @@ def compile_into(space: Workspace, log: Log, folder: Path) -> Path | None:
     """A bundle carries one, because the machine with the GPU may have no compiler."""
     source = space.work / "tools" / INCELL / "launches.c"
     library = folder / f"witness-{sha256_file(source)[:12]}.so"
-    if not library.exists() and space.facts.compiler and space.tools.cc:
+    if not library.exists() and (compiler := space.facts.compiler) and space.tools.cc:
+        key = sha256_json([library.name, compiler.identity])
+        kept = space.request.store.compiles / "witnesses" / key
+        if kept.exists():
+            return shutil.copyfile(kept, library)
         argv = [space.tools.cc, "-O2", "-shared", "-fPIC", "-s", source, "-ldl", "-o", library]
-        space.run([str(part) for part in argv], log, _SECONDS)
+        if space.run([str(part) for part in argv], log, _SECONDS).ok:
+            write_atomically(kept, library.read_bytes())
     return library if library.exists() else None
 
 

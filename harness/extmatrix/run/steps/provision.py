@@ -18,6 +18,7 @@ from extmatrix.run.cell.workspace import Workspace
 from extmatrix.system.logs import Log
 
 _HOST_FIX = "Change the cell, install what it asks for, or use --backend local, which installs it."
+_probed: dict[str, Facts] = {}
 
 
 def provision(
@@ -27,17 +28,7 @@ def provision(
     stack.enter_context(request.store.compiling())
     space = Workspace(request, stack.enter_context(provide(request, log)))
     space.prepare()
-    tools, gpu = space.tools, request.gpu
-    question = {
-        "cxx": tools.cxx,
-        "cuda_home": tools.cuda_home if request.cell.uses_cuda else None,
-        "packages": ["pytest", "setuptools"],
-        "gpu": gpu is not None,
-    }
-    _, facts = space.call("probe", question, Facts, log, PROVISION.deadline)
-    if facts is None:
-        last = log.text().strip().rpartition("\n")[2]
-        raise MachineError(f"The cell's Python does not run: {last}", "", "environment-mismatch")
+    tools, gpu, facts = space.tools, request.gpu, _probe(space, log)
     space = replace(space, probed=facts)
     problems = list(_mismatches(request, facts, compiles))
     fix = _HOST_FIX if request.settings.backend == "host" else "Run `extmatrix lock --upgrade`."
@@ -58,6 +49,27 @@ def provision(
         toolchain.install(space)
         pip.install(space)
     return space, Report(tuple(findings), observed=observed)
+
+
+def _probe(space: Workspace, log: Log) -> Facts:
+    """A process asks each locked environment once. A GPU is asked for every time."""
+    request, tools = space.request, space.tools
+    question = {
+        "cxx": tools.cxx,
+        "cuda_home": tools.cuda_home if request.cell.uses_cuda else None,
+        "packages": ["pytest", "setuptools"],
+        "gpu": request.gpu is not None,
+    }
+    settled = request.parts and request.settings.backend == "local" and not request.gpu
+    key = repr((question, tools, request.cell.extension.env))
+    if settled and key in _probed:
+        return _probed[key]
+    _, facts = space.call("probe", question, Facts, log, PROVISION.deadline)
+    if facts is None:
+        last = log.text().strip().rpartition("\n")[2]
+        raise MachineError(f"The cell's Python does not run: {last}", "", "environment-mismatch")
+    _probed[key] = facts
+    return facts
 
 
 def _conda_not_installed(space: Workspace) -> Iterator[Finding]:
