@@ -119,8 +119,6 @@ def _fix(name: str, loading: bool) -> str:
         return f"Link {file.replace(',', '')} (in CMake, ${{TORCH_LIBRARIES}}) after the objects."
     if file in ("-lcuda", "libcuda"):
         return "Link -lcuda, from the toolkit's lib64/stubs on a machine with no driver."
-    if re.match(r"(lib)?torch_cuda_(cu|cpp)", file):
-        return "It was built for torch 1.13 or older, which had that library: rebuild it."
     if re.match(r"(lib|-l)?(c10|torch)_cuda", file):
         return "Only a CUDA build of torch has it: install one, and import torch first."
     if loading and _TORCH_LIBRARY.match(file):

@@ -58,8 +58,12 @@ def _sentences(hit: Hit) -> Iterator[str]:
 
 def _meaning(sentence: str, statement: Hit, log: Mapping[str, str]) -> Hit | None:
     data = sentence.encode(errors="replace")
+    # What a person writes in a report is a complaint, where a program's line may be an aside.
+    is_aside = _voice(statement) == "hinted" and (
+        statement.voice == "warned" or "in_words" not in log
+    )
     for meaning in meanings():
-        if meaning.errors_only and _voice(statement) == "hinted":
+        if meaning.errors_only and is_aside:
             continue
         match = next(filter(None, (compiled(p.encode()).search(data) for p in meaning.match)), None)
         if match is None or (meaning.unless and compiled(meaning.unless.encode()).search(data)):

@@ -7,7 +7,8 @@ _COMPILED = re.compile(
     r"_(?:C|c|[a-z0-9]+_C)(?:_\w+)?|_(?:ext|backend|native|lib\w*|kernels?|ops|cuda|cpp)\w*|csrc"
     r"|\w+_(?:cuda|CUDA|gpu|cpu|ext|cpp|C|kernels?|plugin|backend|lib|ops?|pybind|native)"
     r"(?:_\w{1,8})?"
-    r"|fused_\w+|lib(?!rosa|cst|lzma)\w+"
+    r"|\w+_(?:backends|bindings?|extensions?|cu|[23]D)|backend|fused_\w+|lib(?!rosa|cst|lzma)\w+"
+    r"|\w+[a-z](?:Ops|Backend|Cuda|CUDA|Kernels?)|(?:[A-Z][a-z]+){3,}"
 )
 _COMPILED_MEMBER = re.compile(r"_C\w*|_(?:ext|backend|native)|csrc|lib\w+|\w+_(?:cuda|ext|cpp|C)")
 # Packages of this list have compiled-looking names or parts, but are nobody's torch extension.
@@ -36,11 +37,12 @@ def facts(module: str, member: str, importer: str) -> dict[str, str]:
     folders = re.split(r"[\\/]+", importer)[:-1]
     installed = "site-packages" in folders or "dist-packages" in folders
     last = module.rpartition(".")[2]
+    just_built = importer.endswith("cpp_extension.py")
     if member:
         # Inside a compiled module, scan_cuda is a function.
         if _COMPILED_MEMBER.fullmatch(member) and not _COMPILED.fullmatch(last):
             found["compiled"] = f"{module}.{member}"
-    elif _COMPILED.fullmatch(last) or (not dot and module.startswith("_")):
+    elif _COMPILED.fullmatch(last) or (not dot and (module.startswith("_") or just_built)):
         found["compiled"] = module
     if (dot or member) and package in folders and not installed:
         found["source_folder"] = importer[: importer.rindex(package) + len(package)]

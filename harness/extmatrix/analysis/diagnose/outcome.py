@@ -26,6 +26,7 @@ _OF_BUILDING = re.compile(
 def standing(errors: Sequence[Hit], hits: Sequence[Hit]) -> list[Hit]:
     """The errors that no later success forgives. Both lists are in reading order."""
     marks = [hit for hit in hits if hit.kind == "outcome"]
+    errors = _without_fallbacks(errors, marks)
     lost = _last_lost_package(marks)
     kept: list[Hit] = []
     pending: dict[str, list[Hit]] = {"build": [], "run": []}
@@ -49,6 +50,18 @@ def standing(errors: Sequence[Hit], hits: Sequence[Hit]) -> list[Hit]:
     if late and all(hit.name == "something-failed" for hit in late):
         kept += forgiven
     return sorted(kept + late, key=lambda hit: hit.place)
+
+
+def _without_fallbacks(errors: Sequence[Hit], marks: Sequence[Hit]) -> Sequence[Hit]:
+    """A package that misses its compiled module may catch that, and compile it on the spot."""
+    stopped = max((mark.place for mark in marks if mark.name == "stopped"), default=_START)
+    handled = {m.place.line for m in marks if m.name == "handled" and m.place < stopped}
+    return [
+        hit
+        for hit in errors
+        if hit.name != "compiled-module-absent"
+        or handled.isdisjoint(range(hit.place.line, hit.place.line + 4))
+    ]
 
 
 def _with_actions(hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:

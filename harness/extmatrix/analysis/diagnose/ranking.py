@@ -17,6 +17,8 @@ COMPILE_ERRORS = (
 )
 # These say only that Python code raised, which is also how a script reports a missing tool.
 _SCRIPT_ERRORS = ("setup-script", "python-bug")
+# A guess from a missing name, which any cause that the writer names outweighs.
+_OTHER_RELEASE = ("submodule-absent", "member-absent")
 _UNEXPLAINED_EXCEPTIONS = ("exception", "script-exception", *_SCRIPT_ERRORS)
 _ABSENCE = re.compile(r"NoneType|is not defined")  # how code fails after an import was skipped
 _LOGGED = re.compile(r"^(?!.*\w(?:Error|Exception)\b).*\bERROR\b.*\.py:\d+\]")
@@ -37,6 +39,9 @@ def ranked(faults: Sequence[Fault], notes: Sequence[Fault], *, build_failed: boo
         weaker = _best_of_the_rest(faults, notes, named, build_failed)
         places = {fault.hit.place for fault in weaker}
         named = weaker + [fault for fault in named if fault.hit.place not in places]
+    elif all(fault.rule.name in _OTHER_RELEASE for fault in named):
+        said = [f for f in faults if f.hit.voice == "mentioned" and f.rule.role == "cause"]
+        named = said[:1] + named
     told = {fault.finding.cause for fault in named}
     return named + [f for f in faults if f.rule.role == "latent" and f.finding.cause not in told]
 
@@ -47,8 +52,15 @@ def _printed(faults: Sequence[Fault]) -> list[Fault]:
     if causes or any(fault.rule.name in COMPILE_ERRORS for fault in named):
         named = [fault for fault in named if fault.rule.name != "setup-script"]
     named = [fault for fault in named if not _is_piece_of(fault, causes)]
-    # The sort is stable: compile errors keep their place among the causes.
-    return sorted(named, key=lambda f: f.rule.role == "plain" and f.rule.name not in COMPILE_ERRORS)
+    # The sort is stable: compile errors keep their place among the causes. A module that was
+    # never built follows from whatever stopped its build, though people show the import first.
+    return sorted(
+        named,
+        key=lambda fault: (
+            fault.rule.role == "plain" and fault.rule.name not in COMPILE_ERRORS,
+            fault.rule.name == "compiled-module-absent",
+        ),
+    )
 
 
 def _best_of_the_rest(

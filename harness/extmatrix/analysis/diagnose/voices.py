@@ -30,6 +30,7 @@ _WARNING = re.compile(
     rb"|\bWARN(?:ING)?\b|^\[?W\d{3,4}\s|^\[W\s|(?:^|\d:\s)W\s"
     rb"|\b(?:INFO|DEBUG)\b.*(?i:could not|cannot|failed to|unable to|skip)"
 )
+_FATAL = re.compile(rb"(?:nvcc|ptxas|nvlink) fatal")
 _EXCEPTION = re.compile(rb"Error|Exception|python[\d.]*(?:\.exe)?: ")
 
 
@@ -41,7 +42,9 @@ def voice(
     is_title = line <= _TITLE_LINES and first.startswith((b"# ", b"## ", b"Title: "))
     if not is_title and _is_source(first, previous):
         return None
-    if _WARNING.search(text, 0, at + 2):
+    warning = _WARNING.search(text, 0, at + 2)
+    # A warning printed with no line end runs into the next tool's own verdict.
+    if warning and not _FATAL.search(text, warning.end(), at + 20):
         return "warned"
     if is_title or (needs_exception and not _EXCEPTION.search(text, 0, at + 1)):
         return "mentioned"

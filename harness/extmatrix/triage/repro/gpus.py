@@ -32,7 +32,7 @@ _GPU_OUTPUT = each(
 (_GPU_WORD,) = each(r"(?i)(?:gpus?|card|device|nvidia)[ :(=]{0,3}$")
 _CAPABILITIES = each(
     r"\(arch=(\d{1,2}\.\d)\)",
-    r"with CUDA capability sm_(\d{2,3})\b",
+    r"(?:with CUDA capability sm_|(?:Obtained|Detected) compute capability )(\d{2,3})\b(?!\.\d)",
     r"(?i)(?:compute[ _]cap(?:ability)?|device_capability\(\d?\))<is>(\d{1,2}(?:\.|, ?)\d)(?!\d)",
 )
 

@@ -76,7 +76,7 @@ TORCH_CUDA = Places(
     r"(?i)(?:[ +(_,-]{1,3}|%2B| with )(cu\d{2,3}(?!\d)|(?<=\+)cuda ?\d\d\.?\d|cpu\b|rocm)"
 )
 # The folder into which torch compiles at run time is named for its build.
-(JIT_BUILD,) = each(r"torch_extensions[/\\]{1,2}(?:Cache[/\\]{1,2})?py3\d{1,2}_(cu\d{2,3}|cpu)\b")
+(JIT_BUILD,) = each(r"(?<!envs)(?<!envs\\)[/\\]py3\d{1,2}_(cu\d{2,3}|cpu)\b")
 (LOOSE_BUILD,) = each(r"(?:<word>|whl/(?:nightly/)?)(cu(?:9[02]|1[0-9]\d))\b")
 (NO_CUDA_IN_TORCH,) = each(
     r"CUDA used to build PyTorch<:>(?:None|Could not collect)|Torch not compiled with CUDA"
@@ -235,6 +235,7 @@ DECOYS = each(
     r"(?i)(?:requires?|required|at least|supports?|supported (?:on|by)|required version by"
     r"|README says|recommends?) [a-z+]{2,8}[ =]{0,2}[\d.]{1,8}",
     r"(?:Clang|GCC) version<:>Could not collect",
+    r"initialized: CUDA Toolkit [\d.]{3,6}, Driver [\d.]{3,6}",  # what built Warp
     *(f"(?i:{pattern.pattern.removeprefix('(?i)')})" for pattern in DRIVER_CUDA),
     *(f"(?i:{pattern.pattern.removeprefix('(?i)')})" for pattern in TORCH_CUDA.prose[1:]),
     r"(?i)(?:built|compiled) (?:with|for|against|using) cuda(?: version)? ?[\d.]{3,8}",
