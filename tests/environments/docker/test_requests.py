@@ -2,22 +2,27 @@
 
 import hashlib
 import json
+import os
 import socket
 import struct
 import subprocess
 import sys
+import tarfile
 from dataclasses import replace
 
 import docker as sdk
 import pytest
 import requests
 
+from extmatrix.environments import images
 from extmatrix.environments.backends import Settings, docker, docker_container, docker_gpu
 from extmatrix.environments.backends.docker_container import Spec
+from extmatrix.environments.images import supply
 from extmatrix.environments.store import Store
 from extmatrix.model import Arch
 from extmatrix.model.errors import InputError, MachineError
 from extmatrix.system.machine import Gpu
+from support.containers import small_parts
 
 GPU = Gpu("GPU-1234", "NVIDIA H100", Arch.parse("9.0"), "580.65")
 HOOK = {"Driver": "nvidia", "DeviceIDs": ["GPU-1234"], "Capabilities": [["gpu"]]}
@@ -123,6 +128,26 @@ def test_podmans_refusal_to_remove_a_container_that_is_ending_is_ridden_out():
 
     docker_container.remove(Podman(), "container")
     assert refusals == []
+
+
+def test_a_build_context_names_no_owner_that_a_rootless_engine_lacks(tmp_path):
+    (tmp_path / "op.cu").touch()
+    if os.getuid() == 0:
+        os.chown(tmp_path / "op.cu", 1_400_000, 1_400_000)
+    context = images.render(small_parts(), None, None)
+    with supply._archive(context, [tmp_path]) as file, tarfile.open(fileobj=file) as archive:
+        assert f"{tmp_path.name}/op.cu" in archive.getnames()
+        assert {(member.uid, member.gid) for member in archive} == {(0, 0)}
+
+
+def test_a_step_that_fails_under_podman_is_a_failed_download(monkeypatch):
+    said = 'building at STEP "RUN python3 install.py": while running runtime: exit status 1'
+    monkeypatch.setattr(supply, "follow", lambda _: [{"stream": "timed out\n"}, {"error": said}])
+    monkeypatch.setattr(supply, "_check_room", lambda *_: None)
+    monkeypatch.setattr(supply, "_pinned", lambda engine, name, say: name)
+    with pytest.raises(MachineError, match="timed out") as caught:
+        supply._build(None, images.render(small_parts(), None, None), None, print)
+    assert caught.value.cause == "download-failed"
 
 
 def test_a_rootless_engine_is_found_by_dockers_context(tmp_path, monkeypatch):

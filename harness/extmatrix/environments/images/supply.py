@@ -31,6 +31,8 @@ PARTS_LABEL = "org.extmatrix.parts"
 DISK_PER_DOWNLOADED = 4.4
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+# In Docker's words, and in Podman's.
+_STEP_FAILED = re.compile(r"returned a non-zero code|while running runtime: exit status")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -109,6 +111,12 @@ def build_arguments() -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ} | {UNRECORDED: hidden}
 
 
+def _as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A rootless engine cannot unpack a file whose owner is outside its range of ids."""
+    member.uid = member.gid = 0
+    return member
+
+
 def _archive(context: Context, further: Iterable[Path] = ()) -> IO[bytes]:
     files = {name: text.encode() for name, text in context.files.items()}
     if bundle := settings.ca_bundle():
@@ -116,7 +124,7 @@ def _archive(context: Context, further: Iterable[Path] = ()) -> IO[bytes]:
     buffer = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for folder in further:
-            archive.add(folder, folder.name)
+            archive.add(folder, folder.name, filter=_as_root)
         for name, data in sorted(files.items()):
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -170,7 +178,7 @@ def _build(engine: Engine, context: Context, archive: IO[bytes], say: Say) -> No
             last += [] if line.startswith((" --->", "Removing intermediate")) else [line]
         if "error" in event:
             error = refusal(f"build {context.image}", "\n".join(last)[-1500:])
-            if error.cause != "disk-full" and "returned a non-zero code" in text:
+            if error.cause != "disk-full" and _STEP_FAILED.search(text):
                 fix = "Check the network, proxy and mirror settings, then run again."
                 raise MachineError(error.message, fix, "download-failed")
             raise error
