@@ -39,6 +39,15 @@ def _holds(condition, values, failed):
     return (regardless or not failed) and (not condition or _evaluate(expression, values))
 
 
+def _upload(folder, artifact):
+    """An artifact keeps no empty folder and no mode, and refuses names that NTFS would."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        target = artifact / file.relative_to(folder)
+        assert not re.search(r'[":<>|*?\r\n]', str(file.relative_to(folder))), file
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target)
+
+
 @dataclass
 class GitHub(Server):
     pull_request: str = ""  # the repository that it comes from; ours is team/ops
@@ -140,8 +149,7 @@ class GitHub(Server):
         caches = self.folder / "caches"
         if action == "actions/upload-artifact":
             assert given["include-hidden-files"] == "True"
-            if path.exists():
-                transfer(path, self.artifacts / given["name"])
+            _upload(path, self.artifacts / given["name"])
         elif action == "actions/download-artifact":
             found = list(self.artifacts.glob(given.get("name") or given["pattern"]))
             for artifact in found:
@@ -149,11 +157,11 @@ class GitHub(Server):
             return bool(found) or "pattern" in given
         elif action == "actions/cache/save":
             if path.exists():
-                transfer(path, caches / given["key"])
+                shutil.copytree(path, caches / given["key"], symlinks=True)  # as tar does
         elif action == "actions/cache/restore":
             earlier = sorted(caches.glob(given["restore-keys"] + "*"), key=os.path.getmtime)
             if earlier:
-                transfer(earlier[-1], path)
+                shutil.copytree(earlier[-1], path, symlinks=True, dirs_exist_ok=True)
         elif action == "actions/upload-pages-artifact":
             hidden = shutil.ignore_patterns(".*")
             shutil.copytree(path, self.artifacts / "github-pages", ignore=hidden)

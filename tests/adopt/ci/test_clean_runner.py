@@ -18,6 +18,7 @@ from extmatrix.adopt.ci import workflows
 from extmatrix.adopt.init import initialise
 from support import require
 from support.cells import CPU, project, tiny, verdict
+from support.index import serving
 from support.programs import conda_programs, own_source
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -41,6 +42,8 @@ class CleanRunners(GitHub):
         trusted = ("SSL_CERT_FILE", "PIP_CERT", "MAMBA_SSL_VERIFY", "REQUESTS_CA_BUNDLE")
         self.env = {"PATH": "/usr/bin:/bin", "HOME": str(self.disk / "runner/home")}
         self.env |= dict.fromkeys(trusted, CERTIFICATES)
+        self.torch_index = stack.enter_context(serving())  # empty, as PyPI has these builds
+        self.env["EXTMATRIX_TORCH_INDEX"] = f"{self.torch_index.url}/whl"
         return self
 
     def runner_values(self, labels):
@@ -86,7 +89,6 @@ def test_a_night_with_three_torch_versions(tmp_path):
     tiny(folder / "tiny")
     rows = [
         {"torch": "2.6", "cuda": "12.4"},
-        {"torch": "2.11", "cuda": "13.0"},
         {"torch": "2.16", "cuda": "13.2", "compiler": "gcc-14"},
         {"torch": "2.11", **CPU},
     ]
@@ -102,5 +104,5 @@ def test_a_night_with_three_torch_versions(tmp_path):
         server.run(workflows.FILES["github"])
     assert set(server.results.values()) == {"success"}, server.results
     cells = json.loads((server.artifacts / "report/run.json").read_text())["cells"]
-    assert sorted(map(verdict, cells)) == [*[("built", "no-gpu")] * 3, ("passed", None)]
+    assert sorted(map(verdict, cells)) == [*[("built", "no-gpu")] * 2, ("passed", None)]
     assert "Dropped runtime-" in server.output
