@@ -19,7 +19,7 @@ _REPR = re.compile(r"(Error|Exception)(?:\(f?[\"']|\*\* ?:)")
 _HARMLESS = re.compile(r"\bignored\b|dependency resolver|^--")
 _RECORD = re.compile(
     r'File "|Traceback|During handling|The above exception|\[end of|note:|hint:|```|[#$|]|>>>'
-    r"|[\w.]*(?:Error|Warning|ERROR|error):|warnings\.warn|running |raise "
+    r"|[-*_ ]*[\w.]*(?:Error|Warning|ERROR|error):|warnings\.warn|running |raise "
 )
 
 
@@ -43,8 +43,8 @@ def _voice(hit: Hit) -> Voice:
 
 
 def _sentences(hit: Hit) -> Iterator[str]:
-    first, *rest = _REPR.sub(r"\1: ", hit.passage).replace("`", "").split("\n")
-    yield first
+    first, *rest = _REPR.sub(r"\1: ", hit.passage).split("\n")
+    yield first.replace("`", "")
     if hit.voice == "mentioned" or not (hit.name == "raised" or first.endswith((":", ","))):
         return
     lines = [first]
@@ -53,7 +53,7 @@ def _sentences(hit: Hit) -> Iterator[str]:
         if _RECORD.match(line) or (not line and not lines[-1].endswith(":")):
             break
         lines += [line] if line else []
-    yield " ".join(lines)
+    yield " ".join(lines).replace("`", "")
 
 
 def _meaning(sentence: str, statement: Hit, log: Mapping[str, str]) -> Hit | None:

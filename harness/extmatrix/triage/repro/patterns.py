@@ -43,6 +43,7 @@ BUILT_FOR = each(
     r"(?:py)?torch<is><torch>(?:\+\w{1,20})?(?! ?(?:with CUDA \w{1,6} )?\(you have)"
     r"(?:(?:,| with| and|/){1,2} ?(?:cuda|python|hip)<is>[\d.]{1,8}){0,2}",
     r"(?i)torch <torch>\S{0,30}(?: with CUDA \w{1,6})? (?=\(you have)",
+    r"(?i)wheels? for (?:py)?torch<is><torch>",
     r"(?i)install(?:ation)?(?: time)? torch version=<torch>",
     r"[+._](?:cu\d{2,3}[._]?)torch<torch>",
     r"[+._]torch<torch>[._]?cu\w{2,6}",
@@ -162,7 +163,7 @@ PYTHON = Places(
     each(
         r"cpython-(3\d{1,2})\b",
         r"(?i)[/\\]python<python>",
-        r"(?:[/\\]Python|-cp|\bpy)(3\d{1,2})(?![\d])",
+        r"(?:[/\\]Python|-cp|\bpy)(3\d{1,2})(?!\d|\S{0,80} is not a supported wheel)",
         r"\.(?:linux-x86_64|win-amd64)-<python>",
     ),
     used=each(
