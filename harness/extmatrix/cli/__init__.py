@@ -15,6 +15,7 @@ from extmatrix.model.errors import Exit, ExtmatrixError, MachineError
 COMMANDS = (
     "init",
     "plan",
+    "forecast",
     "lock",
     "run",
     "build",

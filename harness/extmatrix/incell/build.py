@@ -10,7 +10,7 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from . import ahead, assumed_gpu, hooks
+from . import ahead, assumed_gpu, assumed_torch, hooks
 from .declared import Declared
 from .watch import Watch
 
@@ -40,12 +40,14 @@ def main(request: dict[str, Any]) -> bool:
     if not survey:
         ahead.start(request)
     watch = Watch(request["top"], offline=bool(survey))
+    torch_questions = assumed_torch.install(watch.where) if survey else {}
 
     def save() -> None:
         seen = {
             "project": request["project"],
             "variables": list(watch.variables.values()),
             "gpu_questions": watch.gpu_questions,
+            "torch_questions": torch_questions,
             "missing": watch.missing,
             "downloads": watch.downloads,
             "read": sorted(watch.read),

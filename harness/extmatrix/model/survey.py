@@ -57,8 +57,9 @@ class Survey:
     modules: tuple[Module, ...] = ()
     setup: Setup | None = None
     variables: tuple[Variable, ...] = ()
-    # Each of these three gives the place that asked first.
+    # Each of these four gives the place that asked first.
     gpu_questions: dict[str, str] = field(default_factory=dict)
+    torch_questions: dict[str, str] = field(default_factory=dict)  # noted only for a forecast
     missing: dict[str, str] = field(default_factory=dict)  # paths that were sought in vain
     downloads: dict[str, str] = field(default_factory=dict)  # hosts
     read: tuple[str, ...] = ()  # the source's files that Python opened

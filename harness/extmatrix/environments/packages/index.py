@@ -66,7 +66,7 @@ def rank(file: str, ranks: dict[Tag, int]) -> int | None:
 
 
 @contextmanager
-def _client(url: str, name: str) -> "Iterator[PyPISimple]":
+def client_for(url: str, name: str) -> "Iterator[PyPISimple]":
     import pypi_simple
     import requests
     from requests.adapters import HTTPAdapter, Retry
@@ -97,7 +97,7 @@ def _listing(name: str, origin: str) -> "Iterator[tuple[str, DistributionPackage
     extra = [url for url in settings.extra_indexes() if url.startswith("http")]
     listed, forbidden = False, []
     for url in [settings.torch_index(origin)] if origin else [settings.index(), *extra]:
-        with _client(url, name) as client:
+        with client_for(url, name) as client:
             try:
                 page = client.get_project_page(name, timeout=120)
             except NoSuchProjectError:
@@ -174,25 +174,29 @@ def _with_login(file_url: str, index_url: str) -> str:
     return file._replace(netloc=index.netloc).geturl() if same else file_url
 
 
-def download(package: Package, folder: Path, also: str = "") -> Path:
-    """Fetch a pinned file, and check its hash if the pin has one. `also` is a second origin."""
+def locate(package: Package, also: str = "") -> "tuple[str, DistributionPackage]":
+    """The index that lists a pinned file, and its entry there. `also` is a second origin."""
     origins = dict.fromkeys((package.origin, also or package.origin))
     for url, file in (found for origin in origins for found in _listing(package.name, origin)):
         if file.filename == package.file:
-            target = folder / Path(package.file).name
-            pinned = replace(
-                file, url=_with_login(file.url, url), digests={"sha256": package.sha256}
-            )
-            for left in reversed(range(ATTEMPTS)):  # requests does not retry a body that breaks off
-                try:
-                    with _client(url, package.file) as client:
-                        client.download_package(pinned, target, bool(package.sha256), timeout=120)
-                    return target
-                except MachineError:
-                    if not left:
-                        raise
+            digests = {"sha256": package.sha256}
+            return url, replace(file, url=_with_login(file.url, url), digests=digests)
     raise MachineError(
         f"The package index no longer has {package.file}.",
         "Use a mirror that has it, or run `extmatrix lock --upgrade`.",
         "download-failed",
     )
+
+
+def download(package: Package, folder: Path, also: str = "") -> Path:
+    """Fetch a pinned file, and check its hash if the pin has one."""
+    (url, pinned), target = locate(package, also), folder / Path(package.file).name
+    for left in reversed(range(ATTEMPTS)):  # requests does not retry a body that breaks off
+        try:
+            with client_for(url, package.file) as client:
+                client.download_package(pinned, target, bool(package.sha256), timeout=120)
+            break
+        except MachineError:
+            if not left:
+                raise
+    return target

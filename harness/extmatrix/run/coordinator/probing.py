@@ -1,4 +1,4 @@
-"""Surveys of a project that has no matrix file yet."""
+"""Surveys in a cell that no matrix file has to list."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,17 +9,15 @@ from extmatrix.environments.lock import Locker
 from extmatrix.environments.packages.index import platform_here
 from extmatrix.environments.store import Store
 from extmatrix.model import Cell, Matrix
-from extmatrix.model.survey import Survey
 from extmatrix.run.coordinator.locking import existing_lock
 from extmatrix.run.coordinator.needs import Gatherer
-from extmatrix.run.jobs.surveying import surveying
-from extmatrix.run.survey import Change
+from extmatrix.run.jobs.surveying import Surveys, surveying
 
 
 @contextmanager
 def probing(
     path: Path, cell: Cell, settings: Settings, say: Callable[[str], None]
-) -> Iterator[Callable[[Change], Survey]]:
+) -> Iterator[Surveys]:
     """`path` is where the matrix file will be. A lock beside it gives its pins, and stays as is."""
     store, matrix = Store.default(), Matrix(path, {}, ())
     store.check_usable()
@@ -28,5 +26,6 @@ def probing(
         gatherer = Gatherer(matrix, store, locker, stack, settings=settings)
         needs = gatherer.needs(cell, platform_here(), True, locked=settings.backend != "host")
         backend(settings.backend).check(settings, store, [needs.parts] if needs.parts else [])
-        say(f"setting up torch {cell.torch}, CUDA {cell.cuda} and {cell.compiler} for the survey")
+        cuda = f", CUDA {cell.cuda}" if cell.uses_cuda else ""
+        say(f"setting up torch {cell.torch}{cuda} and {cell.compiler} for the survey")
         yield stack.enter_context(surveying(needs.survey_job(cell, settings), store, say))

@@ -16,6 +16,7 @@ class _Watched:
     project: str
     variables: tuple[Variable, ...] = ()
     gpu_questions: dict[str, str] = field(default_factory=dict)
+    torch_questions: dict[str, str] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
     downloads: dict[str, str] = field(default_factory=dict)
     read: tuple[str, ...] = ()
@@ -58,6 +59,7 @@ def read(watched: Path, calls: Path, project: Path) -> Survey:
         setup=seen.setup,
         variables=tuple(replace(each, where=short(each.where)) for each in seen.variables),
         gpu_questions=places(seen.gpu_questions),
+        torch_questions=places(seen.torch_questions),
         missing={short(path): where for path, where in places(seen.missing).items()},
         downloads=places(seen.downloads),
         read=tuple(map(short, seen.read)),

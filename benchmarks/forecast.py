@@ -1,0 +1,71 @@
+"""Forecasts against real builds and imports: their agreement, CPU time and download.
+
+python benchmarks/forecast.py FOLDER [EXTENSION...]    It needs about 35 GB and 45 CPU minutes.
+
+The pairs are those of forecast.yaml. Real builds that FOLDER holds already are not repeated.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from subjects import ROOT
+
+from extmatrix import compat
+from extmatrix.matrix.config import load_matrix
+from extmatrix.matrix.plan import Selection, select
+from extmatrix.model import Cell
+
+
+def extmatrix(folder: Path, *words: str) -> tuple[str, float]:
+    """What it prints, and the CPU seconds of every process."""
+    before, argv = os.times(), [sys.executable, "-m", "extmatrix", *words]
+    done = subprocess.run(argv, cwd=folder, stdout=subprocess.PIPE, text=True)
+    return done.stdout, sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def really(folder: Path, name: str) -> dict[str, Any]:
+    """The CPU time of `extmatrix build`, and for each torch why it or the import failed."""
+    record = folder / f"{name}.json"
+    if not record.exists():
+        options = ("-k", f"{name}-torch*", "--no-cache", "--out", f"{name}.built")
+        _, seconds = extmatrix(folder, "build", *options)
+        extmatrix(folder, "test", f"{name}.built", "--no-timing", "--out", f"{name}.loaded")
+        cells = json.loads((folder / f"{name}.loaded/run.json").read_text())["cells"]
+        if broken := [cell for cell in cells if cell["status"] not in ("built", "failed")]:
+            sys.exit(f"{broken[0]['id']}: {broken[0]['findings']}")
+        causes = {c["torch"]: c["status"] == "failed" and c["findings"][0]["cause"] for c in cells}
+        record.write_text(json.dumps({"seconds": seconds, "causes": causes}))
+    return dict(json.loads(record.read_text()))
+
+
+def install(folder: Path, cells: list[Cell]) -> None:
+    """So that no measured command installs anything."""
+    by_torch = {cell.torch: cell for cell in sorted(cells, key=lambda cell: cell.uses_cuda)}
+    by_extension = {cell.extension.name: cell for cell in reversed(cells)}
+    for cell in (*by_torch.values(), *by_extension.values()):
+        if not (folder / f"{cell.extension.name}.json").exists():
+            extmatrix(folder, "shell", "--no-build", cell.id, "--", "true")
+
+
+def main(folder: Path, names: list[str]) -> None:
+    folder.mkdir(exist_ok=True)
+    shutil.copy(ROOT / "benchmarks/forecast.yaml", folder / "matrix.yaml")
+    if not (folder / "matrix.lock").exists():
+        shutil.copy(ROOT / "matrix.lock", folder)
+    extmatrix(folder, "lock")
+    matrix = load_matrix(folder / "matrix.yaml")
+    names = names or list(matrix.extensions)
+    planned = select(matrix, Selection()).cells
+    cells = [each.cell for each in planned if each.cell.extension.name in names]
+    install(folder, cells)
+    real = {name: really(folder, name) for name in names}
+    print(real, compat)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])
