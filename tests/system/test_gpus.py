@@ -4,6 +4,9 @@ from dataclasses import replace
 import pytest
 
 from extmatrix.compat.drivers import effective_driver
+from extmatrix.matrix.config import make_cell
+from extmatrix.model import ArchList, Extension, Source
+from extmatrix.run.jobs.gpus import usable
 from extmatrix.system import machine
 from support import nvidia
 from support.nvidia import A100, H100, K80, T4
@@ -89,6 +92,16 @@ def test_a_forward_compatible_library_counts_as_its_own_driver(folder, version, 
     (gpu,) = machine.gpus()
     assert gpu.driver == "470.82.01"
     assert effective_driver(gpu.driver, gpu.cuda)[:3] == series
+
+
+@pytest.mark.parametrize(("version", "cause"), [(11040, "driver-too-old"), (13000, None)])
+def test_a_run_takes_a_forward_compatible_driver(folder, version, cause):
+    nvidia.install(folder, [A100], driver="470.82.01")
+    nvidia.install_library(folder, [A100], version)
+    axes = {"python": "3.12", "torch": "2.11", "cuda": "13.0", "compiler": "gcc-13", "arch": "8.0"}
+    cell = make_cell(Extension("x", Source("path", ".")), **axes)
+    _, refusal = usable(cell, ArchList.parse("8.0"), machine.gpus(), "linux-64", force=False)
+    assert (refusal and refusal.cause) == cause
 
 
 @pytest.mark.parametrize(
