@@ -40,7 +40,8 @@ def test_installed_it_runs_an_extension_outside_the_checkout(tmp_path, way):
         source = next(checkout.glob("dist/*.whl"))
     else:
         who = "-c user.name=t -c user.email=t@example.invalid"
-        call("sh", "-c", f"git init -q && git add -A && git {who} commit -qm all", cwd=checkout)
+        commit = f"git init -q && git add -A && git {who} commit -qm all --allow-empty"
+        call("sh", "-c", commit, cwd=checkout)
         source = f"git+file://{checkout}"
     call(uv, "venv", "--python", sys.executable, venv)
     call(uv, "pip", "install", "--python", venv, source)

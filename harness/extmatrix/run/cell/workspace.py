@@ -172,6 +172,7 @@ class Workspace:
     def diagnose(self, text: str) -> list[Finding]:
         cell = self.cell
         known = {"python": cell.python, "compiler": cell.compiler, "torch": self.torch.version}
+        known |= {"in_cell": "yes"}
         known |= {"cuda": cell.cuda} if cell.uses_cuda else {}
         known |= {"sdist": "yes"} if cell.extension.source.kind == "pypi" else {}
         return diagnose_text(text, known)

@@ -22,6 +22,7 @@ _PACKAGE = re.compile(
 _SAYS_ABSENT = re.compile(r"(?i)no such file|not exist|not found|missing|submodule|cannot find")
 _SYSTEM_HEADERS = ("usr/include", "usr/local/include", "usr/include/*-linux-gnu")
 _SYSTEM_LIBRARIES = ("usr/lib", "usr/lib64", "usr/local/lib", "usr/lib/*-linux-gnu")
+_UNEXPLAINED = ("source-error", "dependency-header-missing", "unrecognised")
 _INIT = "Run `git submodule update --init --recursive` in the project."
 
 
@@ -92,13 +93,21 @@ def _above_the_copy(
     space: Workspace, error: Finding, seen: Survey, tree: Tree, said: str
 ) -> Finding | None:
     source, project = space.cell.extension.source, space.work / "src" / tree.subdirectory
-    header = _HEADER.search(said)
+    header = error.cause in _UNEXPLAINED and _HEADER.search(said)
+    installed = (
+        *space.facts.prefixes,
+        *space.tools.private,
+        space.torch.folder,
+        space.work / "cuda",
+    )
     for path, where in _used_paths(seen, tree, project):
         levels = levels_above(path, tree.subdirectory)
+        full = Path(os.path.normpath(project / path))
         # A path that shares only the root folder with the copy was written as an absolute one.
         nearby = 0 < levels < min(len(space.work.parts), 5)
+        of_the_cell = any(full.is_relative_to(folder) for folder in installed)
         matters = Path(path).name in said or (header and not where)
-        if source.kind == "path" and nearby and matters and not (project / path).exists():
+        if source.kind == "path" and nearby and matters and not (of_the_cell or full.exists()):
             top = os.path.normpath(Path(source.location, *[".."] * levels))
             message = f"The build reads {path}, above the folder that extmatrix copies."
             fix = f"Set `path: {top}`, and `subdirectory` to the project's folder under that."
