@@ -10,6 +10,8 @@ from extmatrix.model.gpu_names import gpu_arch
 from extmatrix.system import cuda_driver, nvidia_smi
 
 BYTES_PER_SLOT = 1 << 30  # the least that a slot needs; the pool counts what a compile really takes
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
@@ -31,22 +33,28 @@ class GpuListing:
     problem: Finding | None = None
 
 
-def _cgroup_numbers(name: str) -> list[int]:
-    with suppress(OSError, ValueError):
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    return []
+def _cgroup_limits(name: str, controller: str = "") -> list[list[int]]:
+    """The numbers in this file of our cgroup and of those above it. `controller` is for v1."""
+    found = []
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for folder in (own, *own.parents) if controller in controllers.split(",") else ():
+            with suppress(OSError, ValueError):  # not mounted here, or "max"
+                words = (_CGROUPS / controller / folder / name).read_text().split()
+                found.append([int(word) for word in words])
+    return found
 
 
 def cores() -> int:
-    count = len(os.sched_getaffinity(0))
-    quota = _cgroup_numbers("cpu.max")
-    return min(count, max(1, quota[0] // quota[1])) if quota else count
+    quotas = [max(1, quota // period) for quota, period in _cgroup_limits("cpu.max")]
+    return min([len(os.sched_getaffinity(0)), *quotas])
 
 
 def memory() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limits = _cgroup_numbers("memory.max") + _cgroup_numbers("memory/memory.limit_in_bytes")
-    return min([physical, *limits])
+    limits = _cgroup_limits("memory.max") + _cgroup_limits("memory.limit_in_bytes", "memory")
+    return min([physical, *(limit for (limit,) in limits)])
 
 
 def compile_slots() -> int:

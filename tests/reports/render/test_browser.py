@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from extmatrix.model import Status
+from extmatrix.model import Span, Status
 from extmatrix.reports.render import earlier_runs, write_reports
 from reports.render import chromium
 from reports.render.samples import (
@@ -63,6 +63,15 @@ def visit(browser):
     for page in pages:
         page.close()
     assert trouble == []
+
+
+def test_the_timeline_draws_each_compile_to_scale_and_keeps_its_name_as_text(visit, tmp_path):
+    spans = (Span("nvcc", 0, 80, f"{MARKUP}.cu", 1, True), Span("cxx", 0, 20, "a.cpp"))
+    page = visit(written(tmp_path, run(cell(timeline=spans, metrics={"compile_slots": 2}))))
+    expect(page.locator("#timeline")).to_contain_text("2 compile slots, idle for 38%")
+    expect(page.locator("#timeline li").first).to_contain_text(MARKUP)
+    long, short = (bar.bounding_box()["width"] for bar in page.locator("#timeline i").all())
+    assert long / short == pytest.approx(4, rel=0.05)
 
 
 def test_filters_and_axes(visit, nightly):

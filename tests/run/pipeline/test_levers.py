@@ -1,16 +1,18 @@
 """Idle slots and the shared cache save time, and change no byte."""
 
 import http.server
+import json
 import os
+import subprocess
 import threading
 import uuid
-from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from extmatrix.environments.store import Store
 from extmatrix.system.files import sha256_file
-from support import cells
+from support import COMMAND, cells, require
 from support.cells import CPU, CUDA, tiny
 
 pytestmark = pytest.mark.real
@@ -52,6 +54,11 @@ def build(folder, *arguments, env=None):
     return sha256_file(folder / "out" / cell["wheel"]), compiles, cell
 
 
+def most_at_once(spans):
+    times = [(span["started"], span["started"] + span["seconds"] - 0.1) for span in spans]
+    return max(sum(start <= at < end for start, end in times) for at, _ in times)
+
+
 def test_idle_slots_become_nvcc_threads(tmp_path, runner):
     tiny(tmp_path / "tiny", NVCC=["--threads", "64"])
     cells.project(tmp_path, {"tiny": {}}, {**CUDA, "arch": "8.0;8.9;9.0+PTX"})
@@ -69,15 +76,47 @@ def test_a_serial_builds_files_compile_side_by_side(tmp_path, runner):
     tiny(tmp_path / "tiny", {"setup.py": SERIAL, **parts})
     cells.project(tmp_path, {"tiny": {}}, CPU)
 
-    def overlap(compiles):
-        ordered = sorted((span["started"], span["started"] + span["seconds"]) for span in compiles)
-        return any(start < end - 0.1 for (_, end), (start, _) in pairwise(ordered))
-
     ahead, compiles, _ = build(tmp_path, "-j", 4, env=runner())
     assert sorted(span["source"] for span in compiles) == ["module.cpp", *parts]
-    assert overlap(compiles)
+    assert most_at_once(compiles) > 1
     serial, compiles, _ = build(tmp_path, "--no-cache")
-    assert (serial, overlap(compiles)) == (ahead, False)
+    assert (serial, most_at_once(compiles)) == (ahead, 1)
+
+
+@pytest.fixture
+def memory_cap():
+    """Gives the start of a command line that runs the rest in a new cgroup of that many bytes."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    is_v1 = "memory" in own
+    parent = Path(f"/sys/fs/cgroup/memory{own['memory']}" if is_v1 else "/sys/fs/cgroup")
+    require(os.access(parent, os.W_OK), "the right to make a cgroup")
+    (group := parent / f"extmatrix-test-{os.getpid()}").mkdir()
+
+    def capped(size):
+        (group / ("memory.limit_in_bytes" if is_v1 else "memory.max")).write_text(str(size))
+        return ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"]
+
+    yield capped
+    group.rmdir()
+
+
+@pytest.mark.slow
+def test_sixteen_slots_keep_to_a_memory_cap_that_fits_two_compiles(tmp_path, runner, memory_cap):
+    large = "#include <torch/csrc/utils/pybind.h>\n"
+    parts = {f"part{n}.cpp": f"{large}int part{n}() {{ return {n}; }}\n" for n in range(4)}
+    setup = tiny(tmp_path / "tiny", parts) / "setup.py"
+    setup.write_text(setup.read_text().replace('["module.cpp"]', str(["module.cpp", *parts])))
+    cells.project(tmp_path, {"tiny": {}}, CPU)
+    env = runner()
+    wheel, _, cell = build(tmp_path, "--no-cache", env=env)  # shows what each compile takes
+    prefix = memory_cap(int(cell["metrics"]["peak_memory_bytes"] * 3))
+    argv = [*prefix, *COMMAND, "build", "-j", "16", "--no-cache", "--out", "capped"]
+    subprocess.run(argv, cwd=tmp_path, env=os.environ | env, check=True)
+    (cell,) = json.loads((tmp_path / "capped/run.json").read_text())["cells"]
+    assert [finding["cause"] for finding in cell["findings"]] == ["not-tested"]
+    spans = [span for span in cell["timeline"] if span["source"] in parts]
+    assert most_at_once(spans) == 2
+    assert sha256_file(tmp_path / "capped" / cell["wheel"]) == wheel
 
 
 class Objects(http.server.BaseHTTPRequestHandler):

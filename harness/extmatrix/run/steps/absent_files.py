@@ -94,12 +94,8 @@ def _above_the_copy(
 ) -> Finding | None:
     source, project = space.cell.extension.source, space.work / "src" / tree.subdirectory
     header = error.cause in _UNEXPLAINED and _HEADER.search(said)
-    installed = (
-        *space.facts.prefixes,
-        *space.tools.private,
-        space.torch.folder,
-        space.work / "cuda",
-    )
+    installed = [*space.facts.prefixes, *space.tools.private]
+    installed += [space.torch.folder, f"{space.work}/cuda"]
     for path, where in _used_paths(seen, tree, project):
         levels = levels_above(path, tree.subdirectory)
         full = Path(os.path.normpath(project / path))
