@@ -6,6 +6,7 @@ files may be cached for long, and a channel's own page lists the wheels of all i
 
 import hashlib
 import io
+import re
 import tarfile
 import threading
 import zipfile
@@ -47,6 +48,8 @@ class Index:
         self.requests = []
         self.faults = []  # for the next downloads: a status, "cut", "wrong" or "stall"
         self.unhashed = set()  # file names whose links carry no hash
+        self.ranges = False  # whether it sends parts of files
+        self.sent = 0  # bytes of files
         self.stalled = threading.Event()
         self.closed = threading.Event()
 
@@ -102,14 +105,18 @@ class _Handler(BaseHTTPRequestHandler):
             return index.closed.wait(60)
         if fault == "wrong":
             data = wheel(*name.split("-")[:2], files={"extra.py": ""})[1]
+        status, headers = 200, []
+        if part := index.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+            status, headers = 206, [("Content-Range", f"bytes {part[1]}-{part[2]}/{len(data)}")]
+            data = data[int(part[1]) : int(part[2]) + 1]
         body = data[: len(data) // 2] if fault == "cut" else data
-        headers = []
+        index.sent += len(body)
         if folder.startswith("files/whl/"):
             tag = f'"{hashlib.sha256(data).hexdigest()}"'
-            headers = [("ETag", tag), ("Cache-Control", "max-age=365000000, immutable")]
+            headers += [("ETag", tag), ("Cache-Control", "max-age=365000000, immutable")]
             if self.headers["If-None-Match"] == tag:
                 return self.reply(304, headers=headers)
-        return self.reply(200, body, "application/octet-stream", len(data), headers)
+        return self.reply(status, body, "application/octet-stream", len(data), headers)
 
     do_HEAD = do_GET
 

@@ -26,9 +26,10 @@ _NOISE = re.compile(
 )
 _NAMESPACE = re.compile(rb'\s*(?:(?:inline\s+)?namespace\b[\s\w:]*|extern\s*"C(?:\+\+)?"\s*)$')
 _CLASS = re.compile(rb"\b(?:class|struct|union)\b[^()=]*$")
-_FUNCTION = re.compile(rb"\)(?:\s|&|const\b|noexcept\b|override\b|final\b)*$")
+_FUNCTION = re.compile(rb"[)}](?:\s|&|const\b|noexcept\b|override\b|final\b)*$")
 # The project's code may instantiate or evaluate these.
 _NEEDS_BODY = re.compile(rb"\b(?:template|constexpr|consteval|auto|enum)\b|\]\s*\(")
+_PARENTHESES = re.compile(rb"\([^()]*\)")
 _ARGUMENTS = re.compile(rb"<[^<>]*>")
 _NAME = re.compile(rb"(::\s*~?)?\b(\w+)\s*(@?)\s*(?:final\s*)?(?:[(=\[{;]|:(?!:)|$)")
 _NAMELESS = re.compile(
@@ -36,6 +37,7 @@ _NAMELESS = re.compile(
     rb"|\benum\b(?!\s+(?:class|struct))|^\s*(?:struct|union)\s*{",
     re.DOTALL,
 )
+_NEXT_DECLARATION = re.compile(rb"\s*(?:template|inline|namespace|struct|class|using)\b")
 _TYPE = re.compile(rb"\b(?:class|struct|union|enum|using|typedef)\b")
 _WORD = re.compile(rb"[A-Za-z_]\w*")
 
@@ -63,6 +65,8 @@ def _declarations(text: bytes, folder: bytes) -> Iterator[_Declaration]:  # noqa
             owner = owners.setdefault(token["file"], owner)
         elif depth:
             depth += (mark == b"{") - (mark == b"}")
+            if not (depth or is_body or classes) and _NEXT_DECLARATION.match(text, end):
+                head, is_body = b"{", True  # it was misread, so it gets no name and stays
             ends_statement = is_body and not depth
             if ends_statement and emptying:
                 pieces.append(_directives(text[copied:end]) + b"for(;;);}")
@@ -109,11 +113,12 @@ def _is_function(before: bytes) -> bool:
 
 
 def _without_arguments(head: bytes) -> bytes:
-    """With @ for each list of template arguments."""
-    count = head.count(b"<")
-    while count:
-        head, count = _ARGUMENTS.subn(b"@", head)
-    return head
+    """With @ for each list of template arguments, and empty parentheses, which may hold a `>`."""
+    for pattern, mark in ((_PARENTHESES, b"\0"), (_ARGUMENTS, b"@")):
+        count = 1
+        while count:
+            head, count = pattern.subn(mark, head)
+    return head.replace(b"\0", b"()")
 
 
 def _directives(text: bytes) -> bytes:
@@ -156,7 +161,7 @@ def _reached_by(found: list[_Declaration]) -> list[set[bytes] | None]:
 
 def skim(text: bytes, folder: bytes) -> bytes:
     """`folder` holds torch's headers."""
-    found = list(_declarations(text, folder))
+    found = list(_declarations(b"\n" + text, folder))
     by_name = defaultdict(list)
     waiting: list[int] = []
     kept: set[int] = set()
@@ -170,7 +175,7 @@ def skim(text: bytes, folder: bytes) -> bytes:
             kept.add(number)
             for word in _words(found[number].text):
                 waiting += by_name.pop(word, ())
-    return b"".join(d.text if n in kept else _directives(d.text) for n, d in enumerate(found))
+    return b"".join(d.text if n in kept else _directives(d.text) for n, d in enumerate(found))[1:]
 
 
 if __name__ == "__main__":  # a process for each file, so that they use every core

@@ -14,21 +14,31 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import arguments, skimming, slots
 
 _MEMORY = 2 << 30  # for all of torch/extension.h
+_HEAD_START = 60  # seconds, as for a compile that includes all of torch
 _OUTPUT_KINDS = {*arguments.COMPILE_FLAGS, "-ptx", "-cubin", "-fatbin", "-shared", "--shared"}
 _OUTPUT_KINDS |= {"--ptx", "--cubin", "--fatbin", "--keep", "-keep", "-save-temps"}
-_ERROR = re.compile(r"(?m)^.*\berror\b.*")
+_ERROR = re.compile(r"(?m)^(?P<place>.*?[:(]\d+[:)]).*\berror\b.*")
 _ENTERED = re.compile(rb'(?m)^# 1 "([^<"\n][^"\n]*)"')
 
 
 class _FailedError(Exception):
     """Its argument is what the compiler printed."""
+
+
+class _Pass(NamedTuple):
+    preprocess: list[str]
+    text: Path  # which that writes
+    check: list[str]  # of the text
+    whole: list[list[str]]  # the steps that check it unskimmed
 
 
 class _File:
@@ -52,8 +62,7 @@ class _File:
             raise _FailedError(output)
         return output
 
-    def passes(self) -> list[tuple[list[str], Path, list[str], list[list[str]]]]:
-        """For each: how to preprocess, the text, its check, and the steps of the real compiler."""
+    def passes(self) -> list[_Pass]:
         if self.role == "nvcc":
             return self._nvcc_passes()
         text = self.scratch / ("text.i" if self.source.endswith(".c") else "text.ii")
@@ -62,36 +71,35 @@ class _File:
         flags = arguments.without(self.args, "-x", "-include")
         flags = [flag for flag in flags if Path(self.folder, flag).resolve() != Path(self.source)]
         preprocess = [self.program, *self.args, "-E", "-Wfatal-errors", "-o", str(text)]
-        return [(preprocess, text, [*check, *flags, str(text)], [[*check, *self.args]])]
+        return [_Pass(preprocess, text, [*check, *flags, str(text)], [[*check, *self.args]])]
 
-    def _nvcc_passes(self) -> list[tuple[list[str], Path, list[str], list[list[str]]]]:
-        """nvcc's own steps. cudafe++ reads host and device code alike, so it checks both texts."""
-        listed = self.run(self.program, *self.args, "-c", "-o", f"{self.scratch}/o.o", "--dryrun")
+    def _nvcc_passes(self) -> list[_Pass]:
+        """nvcc's steps for the first architecture, which read host code too, then the host's."""
+        argv = [self.program, *self.args, "-c", "-o", f"{self.scratch}/out.o", "--dryrun"]
+        try:
+            listed = self.run(*argv, "--fdevice-syntax-only")
+        except _FailedError:  # an older toolkit
+            listed = self.run(*argv)
         steps = re.findall(r"(?m)^#\$ (.*)", listed)
         settings = (re.fullmatch(r"(\w+)=(.*)", step) for step in steps)
         self.env |= {setting[1]: setting[2].strip() for setting in settings if setting}
-        front_end = next((step for step in steps if step.startswith("cudafe++")), None)
-        if not front_end:  # a C++ file, which nvcc only hands on
+        found: dict[bool, _Pass] = {}
+        for step, after in zip(steps, steps[1:]):
+            if " -E " in step:
+                # Whichever front end runs first has to make this file.
+                after = after.replace(" --gen_module_id_file", "")
+                after = after.replace(" --module_id_f", " --gen_module_id_file --module_id_f")
+                preprocess, check = (
+                    ["/bin/sh", "-c", s] for s in (f"{step} -Wfatal-errors", after)
+                )
+                each = _Pass(preprocess, Path(shlex.split(step)[-1]), check, [preprocess, check])
+                found.setdefault("-D__CUDA_ARCH__=" not in step, each)
+        if not found:  # a C++ file, which nvcc only hands on
             step = next(step for step in steps if " -c " in step)
             self.role, self.program, *args = "cxx", *shlex.split(step)
             self.args = [arg for arg in arguments.without(args, "-o") if arg != "-c"]
             return self.passes()
-        host_text = shlex.split(front_end)[-1]
-        if "--gen_module_id_file" not in front_end:  # in older toolkits, an earlier step makes it
-            front_end = front_end.replace(" --module_id_f", " --gen_module_id_file --module_id_f")
-        found = []
-        for step, after in zip(steps, steps[1:]):
-            if " -E " in step:
-                text = shlex.split(step)[-1]
-                check = ["/bin/sh", "-c", front_end.replace(host_text, text)]
-                preprocess = ["/bin/sh", "-c", f"{step} -Wfatal-errors"]
-                after = after.replace(" --gen_module_id_file", "")
-                after = after.replace(" --module_id_f", " --gen_module_id_file --module_id_f")
-                found.append(
-                    (preprocess, Path(text), check, [preprocess, ["/bin/sh", "-c", after]])
-                )
-        host = [each for each in found if str(each[1]) == host_text]
-        return [*host, *(each for each in found if each not in host)][:2]
+        return [found[for_host] for for_host in sorted(found)]
 
     def has_device_branches(self, files: list[str]) -> bool:
         own = (Path(self.folder, file) for file in files)
@@ -114,44 +122,51 @@ class _Checker:
         self._broken: set[str] = set()
 
     def __call__(self, release: dict[str, Any], command: dict[str, Any]) -> dict[str, str]:
-        name = release["name"]
-        if name in self._broken:
+        if release["name"] in self._broken:
             return {"outcome": "skipped"}
         # A file that reads no torch header is checked once for all releases with the same flags.
         apart = [arg.replace(release["include"], "/nonexistent") for arg in command["args"]]
-        with self._turns[key := repr([command["folder"], apart]).replace(command["copy"], "")]:
-            if key not in self._without_torch:
-                self._without_torch[key] = self._in_slot(None, command | {"args": apart})
-        result = self._without_torch[key] or self._in_slot(release, command)
+        key = repr([command["folder"], apart]).replace(command["copy"], "")
+        if not (result := self._without_torch.get(key)):
+            with self._slot():
+                with self._turns[key]:
+                    if key not in self._without_torch:
+                        self._without_torch[key] = self._result(None, command | {"args": apart})
+                result = self._without_torch[key] or self._result(release, command)
         assert result
         if result["outcome"] == "failed":
-            self._broken.add(name)
+            self._broken.add(release["name"])
         return result
 
-    def _in_slot(
-        self, release: dict[str, Any] | None, command: dict[str, Any]
-    ) -> dict[str, str] | None:
+    @contextmanager
+    def _slot(self) -> Iterator[None]:
         waiting, running = (
             Path(self._config["work"], "queue", f"{state}-{threading.get_ident()}")
             for state in ("waiting", "running")
         )
         waiting.touch()  # the host's deadline does not count this time
-        held = slots.take(self._pool, _MEMORY), slots.share_machine(self._pool.folder)
+        held = slots.take(self._pool, _MEMORY, _HEAD_START), slots.share_machine(self._pool.folder)
         waiting.rename(running)
         try:
-            Path(command["folder"]).mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory() as scratch:
-                outcome = self._check(_File(self._config, command, scratch), release)
-            return {"outcome": outcome} if outcome else None
-        except _FailedError as error:
-            return {"outcome": "failed", "output": error.args[0]}
+            yield
         finally:
             running.unlink()
             slots.release(*held)
 
+    def _result(
+        self, release: dict[str, Any] | None, command: dict[str, Any]
+    ) -> dict[str, str] | None:
+        Path(command["folder"]).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                outcome = self._check(_File(self._config, command, scratch), release)
+            except _FailedError as error:
+                return {"outcome": "failed", "output": error.args[0]}
+        return {"outcome": outcome} if outcome else None
+
     def _check(self, file: _File, release: dict[str, Any] | None) -> str | None:
         """With no release, None says that the file needs torch's headers."""
-        for preprocess, text, check, real in file.passes():
+        for preprocess, text, check, whole in file.passes():
             try:
                 file.run(*preprocess)
             except _FailedError:
@@ -166,30 +181,30 @@ class _Checker:
                 file.run(
                     sys.executable, "-I", "-S", skimming.__file__, str(text), release["include"]
                 )
-                self._skimmed(file, check, real, release["include"])
+                self._skimmed(file, check, whole, release["include"])
             else:
-                for step in real[-1:]:
-                    file.run(*step)
+                file.run(*whole[-1])
             if file.role != "nvcc" or not file.has_device_branches(files):
                 break
         return "passed"
 
-    def _skimmed(self, file: _File, check: list[str], real: list[list[str]], include: str) -> None:
+    def _skimmed(self, file: _File, check: list[str], whole: list[list[str]], include: str) -> None:
         try:
             file.run(*check)
+            return
         except _FailedError as error:
             first = _ERROR.search(error.args[0])
-            # The same error in the project's own file needs confirming on one release only.
-            key = first[0] if first and include not in first[0] else ""
-            if not (key and key in self._confirmed):
-                try:
-                    for step in real:
-                        file.run(*step)
-                    return
-                except _FailedError as whole:
-                    self._confirmed[key] = whole.args[0]
-                    raise
-            raise _FailedError(self._confirmed[key]) from None
+            key = re.sub(r"/surveys/\d+/", "/", first[0]) if first else ""
+        # The same error at one line of the project's needs confirming on one release only.
+        if key in self._confirmed:
+            raise _FailedError(self._confirmed[key])
+        try:
+            for step in whole:
+                file.run(*step)
+        except _FailedError as error:
+            if first and include not in first[0] and first["place"] in error.args[0]:
+                self._confirmed[key] = error.args[0]
+            raise
 
 
 def main(request: dict[str, Any]) -> dict[str, list[dict[str, str]]]:

@@ -14,7 +14,7 @@ from extmatrix.model import Package
 from extmatrix.model.errors import MachineError
 from extmatrix.system.files import sha256_json
 
-_WANTED = re.compile(r"torch/(?:include/.*[^/]|.*\.pyi?)")
+is_wanted = re.compile(r"torch/(?:include/.*[^/]|.*\.pyi?)").fullmatch
 _STORED = re.compile(r"headers-(\d+\.\d+\.\d+)-([0-9a-f]{12})")
 
 
@@ -51,7 +51,7 @@ def stored(store: Store, wheel: Package, say: Say) -> AbstractContextManager[Pat
     """A folder that holds `torch`, as site-packages would."""
 
     def install(folder: Path, fresh: bool) -> None:
-        fetched = wheel_members.unpack(wheel, _WANTED.fullmatch, folder, say)
+        fetched = wheel_members.unpack(wheel, is_wanted, folder, say)
         if not (folder / "torch/include").is_dir():
             message = f"{wheel.file} holds no headers."
             raise MachineError(message, "Use another mirror.", "download-failed")

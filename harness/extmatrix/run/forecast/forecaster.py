@@ -1,5 +1,6 @@
 """Forecasts for an extension: in which cell it is surveyed, and for which releases."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,19 @@ from extmatrix.model.forecast import Forecast
 from extmatrix.run.coordinator.probing import probing
 from extmatrix.run.forecast.releases import Catalog, Release, Wanted
 from extmatrix.run.forecast.subject import Subject
+
+Ask = Callable[..., list[Forecast]]  # takes versions
+
+
+def first_break(ask: Ask, versions: Sequence[str]) -> int:
+    """By halving, so those that break must come last. It is len(versions) if the last does not."""
+
+    def breaks(version: str) -> bool:
+        return ask(version)[0].verdict == "breaks"
+
+    if not (versions and breaks(versions[-1])):
+        return len(versions)
+    return bisect_left(versions, True, hi=len(versions) - 1, key=breaks)
 
 
 class Forecaster:
@@ -41,7 +55,7 @@ class Forecaster:
         return [found[release] for release in releases]
 
     @contextmanager
-    def asking(self, cell: Cell) -> Iterator[Callable[..., list[Forecast]]]:
+    def asking(self, cell: Cell) -> Iterator[Ask]:
         """For a search: a function that forecasts the versions that it is called with."""
         known: dict[Release, Forecast] = {}
         with self._subject(cell) as subject:
