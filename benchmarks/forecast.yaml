@@ -6,12 +6,19 @@ extensions:
   dbscan-torch: {pypi: dbscan-torch==0.2.0, kernels: false, test: []}
   torchdtw: {pypi: torchdtw==0.4.2, test: []}
   warp-rnnt: {pypi: warp-rnnt==0.7.0, assume_gpu: true, test: []}
-  lanms-pytorch: {pypi: lanms-pytorch==1.0.3, kernels: false, requires: ["cmake<4"], test: []}
+  torch-edit-distance: {pypi: torch-edit-distance==0.4.0, test: []}
+  lanms-pytorch:
+    pypi: lanms-pytorch==1.0.3
+    kernels: false
+    requires: ["cmake<4"]
+    env: {CMAKE_GENERATOR: Unix Makefiles} # its setup.py calls make
+    test: []
   torch-spline-conv: {pypi: torch-spline-conv==1.2.2, kernels: false, test: []}
 defaults: {python: 3.12, compiler: gcc-13, arch: "9.0"}
 matrix:
-  - extension: [torchsort, torch-discounted-cumsum, torchlpc, dbscan-torch, torch-spline-conv]
+  - extension: [torchsort, torch-discounted-cumsum, torchlpc, dbscan-torch]
     torch: [2.11, 2.5, 2.6, 2.14, 2.16]
     cuda: none
-  - extension: [torchdtw, warp-rnnt, lanms-pytorch]
+  - extension: [torchdtw, warp-rnnt, torch-edit-distance, lanms-pytorch]
     torch: [2.11, 2.5, 2.6, 2.14, 2.16]
+  - {extension: torch-spline-conv, torch: 2.16, cuda: none} # it builds, and its import fails
