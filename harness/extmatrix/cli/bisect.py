@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from extmatrix.cli import bisect_output, options, trials
 from extmatrix.matrix.config import this_platform
@@ -35,6 +36,9 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would be fetched and built, and its size.")
     ] = False,
+    no_forecast: Annotated[
+        bool, typer.Option("--no-forecast", help="Halve torch's versions with no forecast first.")
+    ] = False,
     file: options.FileOption = options.DEFAULT_FILE,
     extension: trials.ExtensionOption = None,
     tier: options.TierOption = None,
@@ -59,7 +63,7 @@ def command(
         raise InputError("The matrix has several extensions.", fix)
     usual = trials.usual_cell(matrix, cells, names[0])
     console = Console(stderr=as_json, soft_wrap=True, highlight=False)
-    builder = _Builder(matrix, script, out, backend, base_image, console)
+    builder = _Builder(matrix, script, out, backend, base_image, console, not no_forecast)
     found: bisect.Conclusion | bisect.FirstBadCommit | bisect.Estimate
     with running.interruptible():
         if bad is None:
@@ -86,6 +90,7 @@ class _Builder:
     backend: options.Backend
     base_image: str | None
     console: Console
+    forecasts: bool
     numbers: "count[int]" = field(default_factory=lambda: count(1))
 
     @cached_property
@@ -113,6 +118,28 @@ class _Builder:
                     trials.run_script(self.script, self.matrix, planned, result, *where) or result
                 )
         return result
+
+    def guess(self, good: Cell, versions: list[str]) -> str | None:
+        """It only puts the builds in order, so its failure is no failure of the search."""
+        from extmatrix.environments.backends import Settings
+        from extmatrix.run.forecast import Forecaster, first_break
+
+        if not self.forecasts or good.torch in FLOATING_TORCH:
+            return None
+        settings = Settings(
+            self.backend.value, base_image=self.base_image or self.matrix.base_image
+        )
+        forecaster = Forecaster(
+            self.matrix.path, settings, lambda line: self.console.print(Text(line))
+        )
+        try:
+            with forecaster.asking(good) as ask:
+                first = next(iter(versions[first_break(ask, versions) :]), None)
+        except (InputError, MachineError) as error:
+            self.console.print(Text(f"There is no forecast: {error.message}"))
+            return None
+        bisect_output.show_guess(self.console, first)
+        return first
 
     def parts_of(self) -> Callable[[Cell], Parts | None]:
         """Resolves what the lock lacks, and installs nothing."""
@@ -157,9 +184,8 @@ def _axes(
     _check_extension(ends[0].name, asked)
     if dry_run:
         return bisect.estimate_axes(*ends, platform, builder.parts_of(), Store.default())
-    return bisect.search(
-        *ends, platform, builder.run, lambda trial: bisect_output.show_trial(builder.console, trial)
-    )
+    tell = partial(bisect_output.show_trial, builder.console)
+    return bisect.search(*ends, platform, builder.run, tell, builder.guess)
 
 
 def _commits(

@@ -19,6 +19,11 @@ def show_trial(console: Console, trial: Trial | CommitTrial) -> None:
     console.print(Text.assemble((f"{trial.mark}:", "bold"), f" {name}{why}"))
 
 
+def show_guess(console: Console, first: str | None) -> None:
+    found = f"torch {first} breaks first, so the builds start there"
+    console.print(Text(f"forecast: {found if first else 'it does not see this failure'}."))
+
+
 def show_answer(console: Console, found: Conclusion | FirstBadCommit, folder: Path) -> None:
     first, *rest = _axis_lines(found) if isinstance(found, Conclusion) else _commit_lines(found)
     console.print(Text.assemble("\n", (one_line(first, 2000), "bold")))

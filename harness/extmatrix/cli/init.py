@@ -28,6 +28,14 @@ def command(
             help="Run the project's build in a cell, without compiling, to learn its settings.",
         ),
     ] = False,
+    forecast: Annotated[
+        bool | None,
+        typer.Option(
+            "--forecast/--no-forecast",
+            help="With --probe, leave out each torch that a forecast says breaks. "
+            "Default: if the build has at most 6 files.",
+        ),
+    ] = None,
     torch: Annotated[
         str | None,
         typer.Option(metavar="VERSION", help="Use only this torch, whatever the project asks for."),
@@ -44,13 +52,17 @@ def command(
     from extmatrix.adopt.init import MATRIX, initialise
     from extmatrix.environments.backends import Settings
 
+    if forecast and (torch or not probe):
+        raise InputError(
+            "--forecast needs --probe, and no --torch.", "Write `init --probe --forecast`."
+        )
     if probe:
         from extmatrix.cli.running import require_linux
 
         require_linux()
     settings = Settings(backend.value) if probe else None
     say = partial(print, file=sys.stderr)
-    done = initialise(path, ci and ci.value, settings, torch, say, release)
+    done = initialise(path, ci and ci.value, settings, torch, say, release, forecast)
     for verb, files in (("Wrote", done.written), ("Kept the existing", done.kept)):
         for file in files:
             print(f"{verb} {file}")

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from extmatrix import compat
 from extmatrix.matrix.config import load_matrix
 from support import ROOT, extmatrix
 from support.cells import run, tiny, verdict, write
@@ -21,9 +22,9 @@ OWN_LIST = """['-gencode=arch=compute_%s,code=sm_%s' % (sm, sm)
     for sm in os.getenv('TINY_ARCHS', '75').split(';')]"""
 
 
-def probed(folder):
+def probed(folder, option="--no-forecast"):
     shutil.copy(ROOT / "matrix.lock", folder)  # to keep its pins, and so to download nothing
-    extmatrix("init", "--probe", cwd=folder, expect=0)
+    extmatrix("init", "--probe", *filter(None, [option]), cwd=folder, expect=0)
     return load_matrix(folder / "matrix.yaml").cells
 
 
@@ -54,6 +55,23 @@ def test_flags_that_it_really_passes_choose_the_cells(tmp_path):
 def test_its_own_variable_gets_the_cells_architectures(tmp_path):
     cell = probed(tiny(tmp_path / "tiny", {"setup.py": SETUP.format(OWN_LIST, [])}))[0]
     assert (cell.arch, cell.extension.env) == ("8.0;9.0+PTX", {"TINY_ARCHS": "${{ sm }}"})
+
+
+@pytest.mark.real
+@pytest.mark.slow  # it fetches the headers of about six releases
+def test_a_forecast_chooses_the_oldest_and_the_newest_torch(tmp_path):
+    folder = tiny(tmp_path / "tiny", {"kernel.cu": None}, WITH_CUDA=False)
+    module = (folder / "module.cpp").read_text()
+    write(folder, {"module.cpp": f"#include <torch/headeronly/macros/Export.h>\n{module}"})
+    write(folder, {"tiny/__init__.py": "from torch.jit import script\n"})
+    oldest, first, newest = sorted((c.torch for c in probed(folder, None)), key=compat.numbers)
+    assert (oldest, first) == ("2.8", "2.11")
+    assert newest in ("2.14", "2.15")
+    assert "Left out for torch-too-old: torch 2.6 to 2.7" in (folder / "matrix.yaml").read_text()
+
+
+def test_a_forecast_needs_a_probe(tmp_path):
+    assert "--probe" in extmatrix("init", "--forecast", cwd=tiny(tmp_path / "t"), expect=2).stderr
 
 
 def test_an_edited_matrix_is_kept(tmp_path):

@@ -36,7 +36,7 @@ def test_the_first_torch_that_refuses_cxx17(tmp_path):
     found = bisect(tmp_path, "torch=2.11", "torch=2.16")
     assert (found["axis"], found["last_good"], found["first_bad"]) == ("torch", "2.13", "2.14")
     assert found["findings"][0]["cause"] == "cxx-standard"
-    assert (found["untested"], found["builds"]) == ([], 4)
+    assert (found["untested"], found["builds"], found["forecast"]) == ([], 4, "2.14")
 
 
 def plant(folder, count, first_bad, broken):

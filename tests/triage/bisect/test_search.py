@@ -26,14 +26,14 @@ def bisect(tmp_path):
     (tmp_path / "matrix.yaml").write_text(MATRIX)
     matrix = load_matrix(tmp_path / "matrix.yaml")
 
-    def run_it(good, bad, rule):
+    def run_it(good, bad, rule, guess=None):
         def run(planned):
             status, cause = rule(planned.cell) or (Status.BUILT, "no-gpu")
             severity = "info" if status is Status.BUILT else "error"
             return result_of(planned.cell.info, status, Finding(cause, severity, cause))
 
         ends = read_ends(good, bad, matrix, matrix.cells[0], "linux-64")
-        return search(*ends, "linux-64", run).to_json()
+        return search(*ends, "linux-64", run, guess=lambda cell, versions: guess).to_json()
 
     return run_it
 
@@ -49,6 +49,19 @@ def test_any_first_bad_torch_takes_a_logarithm_of_builds(bisect, first):
     )
     assert (found["axis"], found["first_bad"], found["untested"]) == ("torch", first, [])
     assert found["builds"] <= 2 + 4
+
+
+@pytest.mark.parametrize(
+    ("guess", "most_builds"), [("2.9", 4), ("2.3", 7), ("2.10", 8), ("2.16", 7), (None, 6)]
+)
+def test_a_forecast_orders_the_builds_and_never_decides(bisect, guess, most_builds):
+    found = bisect(
+        "torch=2.2,cuda=none", "torch=2.16", lambda c: minor(c.torch) >= (2, 9) and BAD, guess
+    )
+    assert (*answer(found), found["forecast"]) == ("torch", "2.8", "2.9", guess)
+    assert found["builds"] <= most_builds
+    marks = {trial["torch"]: trial["mark"] for trial in found["trials"]}
+    assert (marks["2.8"], marks["2.9"]) == ("good", "bad")
 
 
 @pytest.mark.parametrize(

@@ -56,15 +56,23 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _matrix(
-    project: Path, probe: Settings | None, torch: str | None, say: Callable[[str], None]
+    project: Path,
+    probe: Settings | None,
+    torch: str | None,
+    say: Callable[[str], None],
+    forecast: bool | None = None,
 ) -> tuple[str, list[str]]:
     traits, gpus = read_traits(project), tuple(gpu.arch for gpu in machine.gpus())
     notes = [_UNSURVEYED]
     if probe:
+        from extmatrix.adopt.init.narrowing import by_forecast
         from extmatrix.adopt.init.probe import probe as survey
 
         cell = choose(traits, this_platform(), gpus, torch).first
         traits = survey(project / MATRIX, traits, cell, probe, say)
+        if not torch and forecast is not False:
+            choice = choose(traits, this_platform(), gpus)
+            traits = by_forecast(project / MATRIX, traits, choice, probe, say, bool(forecast))
         notes = list(traits.notes)
     return matrix_file.render(traits, choose(traits, this_platform(), gpus, torch)), notes
 
@@ -76,11 +84,13 @@ def initialise(
     torch: str | None = None,
     say: Callable[[str], None] = lambda message: None,
     release: bool = False,
+    forecast: bool | None = None,
 ) -> Scaffold:
     """Write those of the files that are not there. All are worked out before any is written.
 
     With `probe`, the project's build is surveyed on that back end, and a matrix file that is
-    still as plain `init` wrote it is replaced.
+    still as plain `init` wrote it is replaced. `forecast` says whether one then chooses the torch
+    versions; by default, only for a small project.
     """
     if not project.is_dir():
         problem = "is not a folder" if project.exists() else "does not exist"
@@ -90,12 +100,12 @@ def initialise(
     notes: list[str] = []
     workflows = workflows_for(matrix, server, release)
     if not os.path.lexists(matrix):
-        files[matrix], notes = _matrix(project, probe, torch, say)
+        files[matrix], notes = _matrix(project, probe, torch, say, forecast)
     elif probe:
         if matrix.is_symlink() or text_of(matrix) != _matrix(project, None, None, say)[0]:
             message = f"{matrix} exists, and is not as plain `init` writes it."
             raise InputError(message, "Move it away to have it written anew.")
-        files[matrix], notes = _matrix(project, probe, torch, say)
+        files[matrix], notes = _matrix(project, probe, torch, say, forecast)
         matrix.unlink()
     if noxfile.is_file() and "add_sessions" not in decode(noxfile.read_bytes()):
         notes.append(f"Add `import extmatrix` and `extmatrix.add_sessions()` to {noxfile}.")

@@ -27,6 +27,7 @@ _COMPILERS = ("gcc-13", "gcc-12", "gcc-11")
 class Choice:
     first: Cell
     nightly: tuple[str, ...]  # other torch versions, each on the CUDA of its own wheel
+    alike: tuple[str, ...]  # every torch that fits with the first cell's tools, oldest first
 
 
 def _torch_limit(traits: Traits, python: str) -> SpecifierSet:
@@ -43,9 +44,10 @@ def _torch_limit(traits: Traits, python: str) -> SpecifierSet:
 def _versions(traits: Traits, python: str, standard: int | None) -> Iterator[str]:
     """The allowed releases, nearest the usual one first. A patch is named only if it must be."""
     limit, usual = _torch_limit(traits, python), compat.TORCH_VERSIONS.index(USUAL_TORCH)
+    left_out = {"{}.{}".format(*compat.minor(version)) for version in traits.breaks}
     for _, release in sorted(enumerate(compat.RELEASES), key=lambda pair: abs(pair[0] - usual)):
         patches = [f"{release.version}.{n}" for n in range(release.last_patch, -1, -1)]
-        allowed = [patch for patch in patches if patch in limit]
+        allowed = [patch for patch in patches if patch in limit and release.version not in left_out]
         if allowed and (standard or 99) >= compat.cxx_standard(release.version):
             yield release.version if allowed[0] == patches[0] else allowed[0]
 
@@ -89,7 +91,8 @@ def choose(
             floor = min(compat.minor(OLDEST_NIGHTLY), compat.minor(first.torch))
             recent = [each for each in alike if compat.minor(each) >= floor]
             ends = (each for each in (recent[0], recent[-1]) if each != first.torch)
-            return Choice(replace(first, arch="project") if own else first, tuple(ends))
+            first = replace(first, arch="project") if own else first
+            return Choice(first, tuple(ends), tuple(alike))
     limits = ", ".join([*map(str, traits.torch), f"Python {traits.python or 'of any version'}"])
     raise InputError(
         f"No torch that extmatrix can set up by itself meets the project's limits: {limits}.",

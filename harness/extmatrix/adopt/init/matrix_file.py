@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
 from extmatrix import compat
 from extmatrix.adopt.init.choice import Choice
@@ -81,6 +82,10 @@ def _rows(traits: Traits, choice: Choice) -> Iterator[str]:
         beyond = [v for v in compat.TORCH_VERSIONS if compat.cxx_standard(v) > standard[0]]
         if beyond:
             yield f"# {standard[1]} asks for C++{standard[0]}: too old from torch {beyond[0]} on."
+    for cause, group in groupby(traits.breaks, traits.breaks.get):
+        oldest, *rest = group
+        span = f"{oldest} to {rest[-1]}" if rest else oldest
+        yield f"# Left out for {cause}: torch {span}. `extmatrix forecast` says why."
     cuda = f', cuda: "{first.cuda}"' if traits.cuda else ""
     yield f'- {{torch: "{first.torch}"{cuda}, tiers: [quick, nightly]}}'
     if choice.nightly:

@@ -90,6 +90,7 @@ def _from_survey(project: Path, traits: Traits, cell: Cell, best: Trial) -> Trai
         reasons=reasons,
         standard=_standard(project, seen),
         surveyed=True,
+        files=len(seen.compiles),
         notes=(f"The build will fail. {seen.error.message}",) if seen.error else (),
     )
     given, wanted = trials.archs(seen), ArchList.parse(cell.arch).cubins

@@ -45,6 +45,8 @@ class Traits:
     own_archs: tuple[Arch, ...] = ()  # compiled whatever the list says
     one_arch: bool = False  # it compiles for the GPU that it sees
     standard: tuple[int, str] | None = None  # the C++ that it passes, and where
+    files: int = 0  # that it compiles
+    breaks: dict[str, str] = field(default_factory=dict)  # by a forecast: each torch's cause
     notes: tuple[str, ...] = ()
 
     def with_settings(self, **settings: Any) -> "Traits":

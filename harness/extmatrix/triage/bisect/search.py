@@ -1,14 +1,17 @@
 """The search itself. It is given a function that tries a cell, and does no I/O of its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from extmatrix.matrix.plan import judge
-from extmatrix.model import CellResult, Extension, Finding, PlannedCell, Status
+from extmatrix.model import STEPS, Cell, CellResult, Extension, Finding, PlannedCell, Status
 from extmatrix.triage.bisect.axes import Point, between, cell_at, differing
 from extmatrix.triage.bisect.marks import Mark, check_end, mark_of, reason_of
+
+# Given the good cell and the torch versions after it, up to the bad one: the first to fail.
+Guess = Callable[[Cell, list[str]], str | None]
 
 # The axis to try first, by the bad cell's cause.
 _SUSPECTS = {
@@ -50,6 +53,7 @@ class Conclusion:
     untested: tuple[str, ...]  # skipped values between the two: any may be the first bad one
     finding: Finding
     trials: tuple[Trial, ...]
+    forecast: str | None = None  # the first bad torch as it was guessed, before any build of it
 
     @property
     def builds(self) -> int:
@@ -64,6 +68,7 @@ class Conclusion:
             "untested": list(self.untested),
             "changed_with": {other: [self.good[other], self.bad[other]] for other in self.axes[1:]},
             "findings": [self.finding.to_json()],
+            "forecast": self.forecast,
             "builds": self.builds,
             "trials": [trial.to_json() for trial in self.trials],
         }
@@ -76,23 +81,27 @@ def search(
     platform: str,
     run: Callable[[PlannedCell], CellResult],
     tell: Callable[[Trial], None] = lambda trial: None,
+    guess: Guess = lambda cell, versions: None,
 ) -> Conclusion:
     state = _Search(extension, good, bad, platform, run, tell)
     state.check_ends()
     untested: list[str] = []
     halved: list[str] = []
+    guessed = None
     while True:
         state.isolate()
         axes = state.axes()
         if axes[0] in halved:
             break
         halved.append(axes[0])
-        untested = state.halve(axes[0])
+        first = state.likely_pair(guess) if axes[0] == "torch" else []
+        guessed = first[0] if first else guessed
+        untested = state.halve(axes[0], first)
     finding = state.trial(state.bad).reason
     assert finding
     left = [v for v in between(axes[0], state.good[axes[0]], state.bad[axes[0]]) if v in untested]
     trials = tuple(state.trials.values())
-    return Conclusion(tuple(axes), state.good, state.bad, tuple(left), finding, trials)
+    return Conclusion(tuple(axes), state.good, state.bad, tuple(left), finding, trials, guessed)
 
 
 class _Search:
@@ -149,8 +158,19 @@ class _Search:
             self.bad = point
         return mark != "skipped"
 
-    def halve(self, axis: str) -> list[str]:
-        """Bisect along one axis. Returns the values that had to be skipped."""
+    def likely_pair(self, guess: Guess) -> list[str]:
+        """The torch that is guessed to be the first bad one, and the one before it."""
+        versions = [*between("torch", self.good["torch"], self.bad["torch"]), self.bad["torch"]]
+        step = self._failure.stopped_at if self._failure else None
+        # Three versions take two builds anyway, and a forecast sees nothing that follows the load.
+        if len(versions) <= 3 or (step and STEPS[step.name].uses_gpu):
+            return []
+        if (first := guess(self._planned(self.good).cell, versions)) is None:
+            return []
+        return versions[: versions.index(first) + 1][:-3:-1]
+
+    def halve(self, axis: str, first: Sequence[str] = ()) -> list[str]:
+        """Bisect along one axis, after trying `first`. Returns the values that were skipped."""
         skipped: list[str] = []
         while True:
             values = between(axis, self.good[axis], self.bad[axis])
@@ -159,6 +179,7 @@ class _Search:
             if not left:
                 return skipped
             value = values[min(left, key=lambda at: abs(at - middle))]
+            value = next((each for each in first if each in values and each not in skipped), value)
             if not self._moved(self._companions(axis, value)):
                 skipped.append(value)
 
