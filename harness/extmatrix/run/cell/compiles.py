@@ -17,13 +17,14 @@ from extmatrix.system.logs import Log
 _EVERY = 2.0  # seconds
 
 
-def describe(done: int, total: int, seconds: float) -> str:
+def describe(done: int, running: int, total: int, seconds: float) -> str:
     """`total` is 0 if it is not known. `seconds` have passed since the first compile began."""
     if total <= done:
-        return f"{done} {'file' if done == 1 else 'files'} done"
+        return f"{done} done, {running} compiling"
     if not done:
         return f"0 of {total} files done"
-    left = seconds / done * (total - done)
+    progress = min(done + running / 2, total)  # on average, a running compile is half done
+    left = seconds / progress * (total - progress)
     amount = f"{left / 60:.0f} min" if left > 90 else f"{left:.0f} s"
     return f"{done} of {total} files done, about {amount} left"
 
@@ -42,7 +43,8 @@ def _follow(space: Workspace, say: Callable[[str], None], ended: threading.Event
             under_way = len(list(space.work.glob("queue/*")))
             done = max(len(toolchain.events(space, "compiled")), asked - under_way)
             surveyed = len(toolchain.events(space, "asked", "survey.jsonl"))
-            say(describe(done, surveyed or remembered, time.monotonic() - first))
+            running = len(list(space.work.glob("queue/running-*")))
+            say(describe(done, running, surveyed or remembered, time.monotonic() - first))
 
 
 @contextmanager
