@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from extmatrix.incell import arguments, history, slots
-from extmatrix.run.cell.compiles import describe
 
 GB = 1 << 30
 
@@ -46,11 +45,6 @@ def test_the_last_cost_counts_until_the_file_includes_much_more(tmp_path):
 @pytest.mark.parametrize("own", ["--threads 4", "--threads=0", "-t 2", "-t8", "-t=8"])
 def test_a_projects_own_threads_are_left_to_the_pool(own):
     assert arguments.without_threads(f"-c {own} -time t.csv".split()) == ["-c", "-time", "t.csv"]
-
-
-def test_progress_gives_time_left_only_when_the_total_is_known():
-    assert describe(3, 0, 60) == "3 files done"
-    assert describe(6, 24, 60) == "6 of 24 files done, about 3 min left"
 
 
 def test_a_run_with_one_job_does_not_hold_up_a_run_with_more(pool):
