@@ -52,7 +52,13 @@ def _is_error(hit: Hit) -> bool:
 
 def _explains(hit: Hit) -> bool:
     is_cause = rulebook().rules[hit.name].role == "cause"
-    return hit.voice == "printed" and (is_cause or hit.name in COMPILE_ERRORS)
+    is_compile_error = hit.name in COMPILE_ERRORS and not _is_directive(hit)
+    return hit.voice == "printed" and (is_cause or is_compile_error)
+
+
+def _is_directive(hit: Hit) -> bool:
+    """An #error is in a project's own words, although the compiler prints it."""
+    return hit.name in COMPILE_ERRORS and "#error" in hit.evidence
 
 
 def _with_meanings(
@@ -63,18 +69,20 @@ def _with_meanings(
     understood = {
         hit.place
         for hit in matched
-        if rules[hit.name].cause != "unrecognised" and hit.name not in _ONLY_SAY_WHERE
+        if rules[hit.name].cause != "unrecognised"
+        and hit.name not in _ONLY_SAY_WHERE
+        and not _is_directive(hit)
     }
     statements = [hit for hit in hits if hit.kind == "statement" and hit.place not in understood]
     statements.sort(key=lambda hit: (hit.place, hit.name != "raised"))
-    failed_tests = {hit.place for hit in matched if hit.name == "test-failed"}
+    failures = {hit.place for hit in matched if hit.name == "test-failed" or _is_directive(hit)}
     found = [
-        # What a test failed with is no guess at the cause: it takes the failure's place.
-        replace(hit, voice="printed") if hit.place in failed_tests else hit
+        # What a test or an #error says is no guess at the cause: it takes the failure's place.
+        replace(hit, voice="printed") if hit.place in failures else hit
         for hit in meanings.inferred(statements, log)
-        if hit.voice == "inferred" or hit.place not in failed_tests
+        if hit.voice == "inferred" or hit.place not in failures
     ]
-    replaced = failed_tests & {hit.place for hit in found}
+    replaced = failures & {hit.place for hit in found}
     kept = [hit for hit in matched if hit.place not in replaced]
     return sorted(kept + found, key=lambda hit: hit.place)
 

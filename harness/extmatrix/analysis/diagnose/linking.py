@@ -24,7 +24,9 @@ def findings(hits: Sequence[Hit], facts: Mapping[str, str]) -> Iterator[tuple[Hi
     undefined: dict[str, Hit] = {}
     for hit in hits:
         if "library" not in hit.groups:
-            undefined.setdefault(next(iter(hit.groups.values()), ""), hit)
+            symbol = next(iter(hit.groups.values()), "")
+            # Markdown takes the first underscore of a mangled name for emphasis.
+            undefined.setdefault(re.sub(r"^(?=Z(?:NK?|T[VI]N|St)?\d)", "_", symbol), hit)
 
     torch = _loaded_torch(facts)
     by_cause: dict[str, list[tuple[Hit, Finding]]] = defaultdict(list)

@@ -7,8 +7,8 @@ _COMPILED = re.compile(
     r"_(?:C|c|[a-z0-9]+_C)(?:_\w+)?|_(?:ext|backend|native|lib\w*|kernels?|ops|cuda|cpp)\w*|csrc"
     r"|\w+_(?:cuda|CUDA|gpu|cpu|ext|cpp|C|kernels?|plugin|backend|lib|ops?|pybind|native)"
     r"(?:_\w{1,8})?"
-    r"|\w+_(?:backends|bindings?|extensions?|cu|[23]D)|backend|fused_\w+|lib(?!rosa|cst|lzma)\w+"
-    r"|\w+[a-z](?:Ops|Backend|Cuda|CUDA|Kernels?)|(?:[A-Z][a-z]+){3,}"
+    r"|\w+_(?:backends|bindings?|extensions?|cu|cc|[23]D)|backend|fused_\w+|lib(?!rosa|cst|lzma)\w+"
+    r"|\w+[a-z](?:Ops|Backend|Cuda|CUDA|Kernels?)|(?:[A-Z][a-z]+){3,}|[A-Z]{3,}v\d"
 )
 _COMPILED_MEMBER = re.compile(r"_C\w*|_(?:ext|backend|native)|csrc|lib\w+|\w+_(?:cuda|ext|cpp|C)")
 # Packages of this list have compiled-looking names or parts, but are nobody's torch extension.
@@ -19,7 +19,7 @@ _GENERAL = frozenset(
         *("_distutils_hack", "_cffi_backend", "typing_extensions", "google", "nvidia", "pytest"),
         *("numpy", "scipy", "pandas", "sklearn", "matplotlib", "cv2", "PIL", "yaml", "pydantic"),
         *("transformers", "diffusers", "huggingface_hub", "accelerate", "peft", "timm", "gradio"),
-        *("tensorflow", "jax", "pytorch_lightning", "lightning", "triton", "torch"),
+        *("tensorflow", "jax", "pytorch_lightning", "lightning", "torch"),
     }
 )
 _REPOSITORY_FOLDERS = frozenset(
