@@ -8,11 +8,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+# Decoding by the codec's name costs a look-up and a Python call, on every line of a binary file.
+_WINDOWS_1252 = bytes(range(256)).decode("cp1252", "replace")
+
 
 def _line_as_windows_1252(error: Any) -> tuple[str, int]:
     """A log holds the output of many programs, so each line can have its own encoding."""
     end = max(error.object.find(b"\n", error.end), error.end)
-    return error.object[error.start : end].decode("cp1252", "replace"), end
+    return codecs.charmap_decode(error.object[error.start : end], None, _WINDOWS_1252)[0], end
 
 
 codecs.register_error("windows-1252", _line_as_windows_1252)

@@ -112,6 +112,9 @@ def _of_names(hit: Hit, log: Mapping[str, str]) -> dict[str, str]:
 
 def _of_versions(groups: Mapping[str, str]) -> dict[str, str]:
     """How the torch that a package says it was built for differs from the one that is running."""
+    if "newest" in groups and "running" in groups:
+        past = compat.minor(groups["running"]) >= compat.minor(groups["newest"])
+        return {"past_limit": ""} if past else {}
     if "built" not in groups or "running" not in groups:
         return {}
     built, _, built_for = groups["built"].partition("+")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from extmatrix.analysis.diagnose import facts, linking, meanings, outcome
+from extmatrix.analysis.diagnose.asides import without_asides
 from extmatrix.analysis.diagnose.ranking import COMPILE_ERRORS, Fault, ranked
 from extmatrix.analysis.diagnose.rulebook import ERROR_ROLES, rulebook
 from extmatrix.analysis.diagnose.scan import Hit, Place
@@ -22,10 +23,10 @@ def judge(hits: Sequence[Hit], known: Mapping[str, str]) -> list[Finding]:
     rules = rulebook().rules
     log = facts.of_log(hits, known)
     matched = _first_rule_of_each_line(hits, log)
-    errors = outcome.standing([hit for hit in matched if _is_error(hit)], hits)
+    kept, errors = _standing(matched, hits)
     if not any(_explains(hit) for hit in errors):
-        matched = _with_meanings(hits, matched, log)
-        errors = outcome.standing([hit for hit in matched if _is_error(hit)], hits)
+        kept, errors = _standing(_with_meanings(hits, matched, log), hits)
+    matched = kept
     latent = [hit for hit in matched if rules[hit.name].role == "latent"]
     notes = [hit for hit in matched if not _is_error(hit) and rules[hit.name].role != "latent"]
     marks = [hit for hit in hits if hit.kind == "outcome"]
@@ -44,6 +45,13 @@ def judge(hits: Sequence[Hit], known: Mapping[str, str]) -> list[Finding]:
         if all(fault.finding.cause != finding.cause for finding in findings):
             findings.append(replace(fault.finding, severity="warning"))
     return findings
+
+
+def _standing(matched: Sequence[Hit], hits: Sequence[Hit]) -> tuple[list[Hit], list[Hit]]:
+    """The hits that the program did not go on from, and the errors of them that stand."""
+    printed = [hit for hit in matched if _is_error(hit) and hit.voice == "printed"]
+    kept = without_asides(matched, [hit for hit in printed if hit.name != "report-complains"], hits)
+    return kept, outcome.standing([hit for hit in kept if _is_error(hit)], hits)
 
 
 def _is_error(hit: Hit) -> bool:

@@ -16,7 +16,13 @@ from extmatrix.analysis.diagnose.voices import Voice
 
 _MOST = 40
 _REPR = re.compile(r"(Error|Exception)(?:\(f?[\"']|\*\* ?:)")
-_HARMLESS = re.compile(r"\bignored\b|dependency resolver|^--")
+_HARMLESS = re.compile(
+    r"\bignored\b|dependency resolver|which is incompatible|^--|^- \[[ xX]\]|all archs for visible"
+    r"|W tensorflow/"
+    r"|^[^#]*\b(?:README|I (?:thought|think|guess|suspect|wonder|made sure|checked))\b"
+)
+# What follows a person's "I get this error:" is a whole paste, which may start with anything.
+_INTRODUCTION = re.compile(r"(?i)\b(?:this|the|following|an) error\w*(?: \w+){0,3}\s?:$")
 _RECORD = re.compile(
     r'File "|Traceback|During handling|The above exception|\[end of|note:|hint:|```|[#$|]|>>>'
     r"|[-*_ ]*[\w.]*(?:Error|Warning|ERROR|error):|warnings\.warn|running |raise "
@@ -32,13 +38,14 @@ def inferred(statements: Sequence[Hit], log: Mapping[str, str]) -> Iterator[Hit]
     for hit in errors[:_MOST] + others[:_MOST]:
         # The line alone is the surer reading, so the next lines are added only if it says nothing.
         for sentence in dict.fromkeys(_sentences(hit)):
-            if found := _meaning(sentence, hit, log):
+            if not _HARMLESS.search(sentence) and (found := _meaning(sentence, hit, log)):
                 yield found
                 break
 
 
 def _voice(hit: Hit) -> Voice:
     is_error = hit.voice == "mentioned" or (hit.voice == "printed" and hit.name == "raised")
+    is_error = is_error and not (_INTRODUCTION.search(hit.evidence) and "Error" not in hit.evidence)
     return "inferred" if is_error else "hinted"
 
 

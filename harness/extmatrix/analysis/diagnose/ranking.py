@@ -19,7 +19,12 @@ COMPILE_ERRORS = (
 _SCRIPT_ERRORS = ("setup-script", "python-bug")
 # A guess from a missing name, which any cause that the writer names outweighs.
 _OTHER_RELEASE = ("submodule-absent", "member-absent")
-_UNEXPLAINED_EXCEPTIONS = ("exception", "script-exception", *_SCRIPT_ERRORS)
+_UNEXPLAINED_EXCEPTIONS = (
+    "exception",
+    "script-exception",
+    "other-python-signature",
+    *_SCRIPT_ERRORS,
+)
 _ABSENCE = re.compile(r"NoneType|is not defined")  # how code fails after an import was skipped
 _LOGGED = re.compile(r"^(?!.*\w(?:Error|Exception)\b).*\bERROR\b.*\.py:\d+\]")
 

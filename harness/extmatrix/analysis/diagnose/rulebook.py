@@ -97,6 +97,7 @@ def rulebook() -> Rulebook:
 @cache
 def meanings() -> list[Meaning]:
     book = _read(files(__package__) / "meanings.toml")
+    book["patterns"] = _read(files(__package__) / "vocabulary.toml")["patterns"] | book["patterns"]
     for table in book["meaning"]:
         table["match"] = [f"(?i){_pattern(each, book)}" for each in table["match"]]
         if "unless" in table:
