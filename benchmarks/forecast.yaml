@@ -13,7 +13,6 @@ extensions:
     requires: ["cmake<4"]
     env: {CMAKE_GENERATOR: Unix Makefiles} # its setup.py calls make
     test: []
-  torch-spline-conv: {pypi: torch-spline-conv==1.2.2, kernels: false, test: []}
 defaults: {python: 3.12, compiler: gcc-13, arch: "9.0"}
 matrix:
   - extension: [torchsort, torch-discounted-cumsum, torchlpc, dbscan-torch]
@@ -21,4 +20,3 @@ matrix:
     cuda: none
   - extension: [torchdtw, warp-rnnt, torch-edit-distance, lanms-pytorch]
     torch: [2.11, 2.5, 2.6, 2.14, 2.16]
-  - {extension: torch-spline-conv, torch: 2.16, cuda: none} # it builds, and its import fails
