@@ -13,6 +13,7 @@ from . import hooks
 
 VERSION = "version"
 UNANSWERED = "unanswered"  # any other question is a file's path in torch's folder
+_TELLING_FILES = ("include/", "version.py", "utils/cpp_extension.py")
 
 Note = Callable[[str], bool]  # says whether it was the project that asked
 
@@ -67,8 +68,8 @@ def _answer_files(installed: str, assumed: str, note: Note) -> None:
         if event in ("subprocess.Popen", "os.system"):
             command = str(args[:2])
             asks = "torch.__version__" in command or ("pip" in command and "show" in command)
-        else:  # a traceback opens torch's Python files too
-            asks = event == "open" and inside(args[0]).startswith(("include/", "version.py"))
+        else:
+            asks = event == "open" and inside(args[0]).startswith(_TELLING_FILES)
         if asks:
             note(UNANSWERED)
 

@@ -60,7 +60,7 @@ def test_its_own_variable_gets_the_cells_architectures(tmp_path):
 @pytest.mark.real
 @pytest.mark.slow  # it fetches the headers of about six releases
 def test_a_forecast_chooses_the_oldest_and_the_newest_torch(tmp_path):
-    folder = tiny(tmp_path / "tiny", {"kernel.cu": None}, WITH_CUDA=False)
+    folder = tiny(tmp_path / "tiny")
     module = (folder / "module.cpp").read_text()
     write(folder, {"module.cpp": f"#include <torch/headeronly/macros/Export.h>\n{module}"})
     write(folder, {"tiny/__init__.py": "from torch.jit import script\n"})

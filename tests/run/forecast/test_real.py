@@ -1,9 +1,14 @@
 """Forecasts with real compilers and the real headers of three releases."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from extmatrix.environments.backends import Settings, local
+from extmatrix.matrix.config import load_matrix
+from extmatrix.matrix.plan import Selection, select
+from extmatrix.run.forecast import Forecaster
 from support import ROOT, extmatrix
 from support.cells import CPU, CUDA, project, tiny
 from support.index import serving
@@ -110,3 +115,19 @@ def test_the_default_range_follows_a_computed_requirement(tmp_path):
 def test_the_other_routes(sample):
     found = verdicts(ROOT, "-e", sample, "--tier", "nightly", expect=0, torch="2.16")
     assert found == {"2.16": ("compiles",)}
+
+
+@pytest.mark.slow
+def test_a_cell_that_shares_only_its_work_folder_gets_copies(tmp_path, monkeypatch):
+    """As in a container. The script tests for a header that only the newer release has."""
+    real = local.tools_in
+    monkeypatch.setattr(local, "tools_in", lambda *given: replace(real(*given), readable=False))
+    header = '__import__("torch").__path__[0] + "/include/torch/headeronly"'
+    code = "#ifdef NEW\n#include <torch/headeronly/macros/Export.h>\n#else\n#error old\n#endif\n"
+    flags = f'["-DNEW"] * __import__("os").path.isdir({header})'
+    tiny(tmp_path / "tiny", {"module.cpp": code}, CXX=flags)
+    file = project(tmp_path, {"tiny": {}}, CPU)
+    (planned,) = select(load_matrix(file), Selection()).cells
+    old, new = Forecaster(file, Settings(), print)(planned.cell, ("2.6", "2.16"))
+    assert (old.verdict, new.verdict) == ("breaks", "compiles")
+    assert "#error old" in old.findings[0].evidence

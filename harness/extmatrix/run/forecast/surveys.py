@@ -5,16 +5,13 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from extmatrix.environments.sources.scripts import text_of
-from extmatrix.model import ROUTES
 from extmatrix.model.survey import Survey
-from extmatrix.run.forecast import commands
+from extmatrix.run.forecast import cmake_version, commands
 from extmatrix.run.jobs.surveying import Surveys
 from extmatrix.run.survey import Change
 
 # As in `incell.assumed_torch`. Any other question is a path in torch's folder.
 _VERSION, _UNANSWERED = "version", "unanswered"
-_CMAKE_BRANCH = re.compile(r"(?i)if\s*\([^)]*Torch_VERSION|torch\.__version__")
 _PLACEHOLDER = re.compile(r"\$\{\{\s*torch\s*\}\}")
 
 
@@ -25,6 +22,7 @@ class Kept:
     survey: Survey  # its commands are expanded, and name the copy
     copy: Path
     product: Path
+    cmake_was_told: bool = False  # of the release that the survey is for
 
 
 class ReleaseSurveys:
@@ -33,7 +31,9 @@ class ReleaseSurveys:
         self._source, torch = surveys.surveyor.source, self._space.torch
         (self._space.work / "surveys").mkdir()
         self._count = 0
+        self._cmake_asks: str | None = None
         self.first = self._survey(torch.version, Path(torch.folder))
+        self._cmake_asks = cmake_version.place(self._source, self.first.survey, cmake_version.ASKS)
         self._by_answers: dict[object, Kept] = {}
 
     def of(self, version: str, folder: Path, own: Path) -> Kept:
@@ -43,7 +43,7 @@ class ReleaseSurveys:
 
         def answers(version: str, folder: Path) -> object:
             files = [(folder / "torch" / name).exists() for name in questions]
-            return version if _VERSION in questions else tuple(files)
+            return version if _VERSION in questions or self._cmake_asks else tuple(files)
 
         self._by_answers[answers(public, own)] = self.first
         if (key := answers(version, folder)) not in self._by_answers:
@@ -58,13 +58,9 @@ class ReleaseSurveys:
             return kept.survey.torch_questions[_UNANSWERED]
         if any(map(_PLACEHOLDER.search, (*extension.env.values(), *extension.before_build))):
             return "The matrix file's `${{ torch }}`"
-        project = self._source.tree.project
-        by_cmake = any("CMakeFiles" in " ".join(each.argv) for each in kept.survey.compiles)
-        if by_cmake or ROUTES[self._source.project.route].by_cmake:
-            for file in (*project.rglob("CMakeLists.txt"), *project.rglob("*.cmake")):
-                if found := _CMAKE_BRANCH.search(text := text_of(file)):
-                    return f"{file.relative_to(project)}:{text.count(chr(10), 0, found.end()) + 1}"
-        return None
+        if self._cmake_asks and not kept.cmake_was_told:
+            return self._cmake_asks
+        return cmake_version.place(self._source, kept.survey, cmake_version.THROUGH_PYTHON)
 
     def _survey(self, version: str, folder: Path) -> Kept:
         work, self._count = self._space.work, self._count + 1
@@ -75,7 +71,13 @@ class ReleaseSurveys:
         def say(line: str) -> None:
             self._surveys.say(re.sub(" with `.*`", f" for torch {version.partition('+')[0]}", line))
 
-        survey = replace(self._surveys, say=say)(Change(self._variables(version, folder, project)))
+        variables, package = self._variables(version, folder, project), copy.with_suffix(".cmake")
+        if self._cmake_asks:
+            variables |= cmake_version.assume(package, self._space.torch.folder, version)
+        survey = replace(self._surveys, say=say)(Change(variables))
+        if told := (package / cmake_version.FOUND).exists():
+            questions = {_VERSION: str(self._cmake_asks)} | survey.torch_questions
+            survey = replace(survey, torch_questions=questions)
         path = re.compile(rf"{re.escape(str(made))}(?![\w.])")
 
         def moved(text: str) -> str:
@@ -92,7 +94,7 @@ class ReleaseSurveys:
         made.rename(copy)
         made.symlink_to(work / "surveys/1")  # generated files may name the folder that it ran in
         product = shutil.move(work / "surveyed", copy.with_suffix(".product"))
-        return Kept(replace(survey, compiles=compiles), copy, Path(product, "product"))
+        return Kept(replace(survey, compiles=compiles), copy, Path(product, "product"), told)
 
     def _variables(self, version: str, folder: Path, project: Path) -> dict[str, str]:
         return {
