@@ -153,9 +153,10 @@ def pytest_addoption(parser: Any) -> None:
 def pytest_configure(config: Any) -> None:
     session = json.loads(Path(config.getoption("extmatrix_session")).read_text())
     events = Events(session["events"])
-    config.pluginmanager.register(pytest_scripts)
-    if session["any_name"]:
-        config.pluginmanager.register(pytest_scripts.AnyName())
+    if hasattr(pytest, "version_tuple"):  # scripts need the collectors of pytest 7
+        config.pluginmanager.register(pytest_scripts)
+        if session["any_name"]:
+            config.pluginmanager.register(pytest_scripts.AnyName())
     config.pluginmanager.register(Tests(events, session))
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Results(events))

@@ -51,9 +51,15 @@ def _section(path: Path, name: str) -> dict[str, Any] | None:
     return {} if "pytest" in path.name and path.exists() else None
 
 
+def config_file(folder: Path) -> Path | None:
+    """The file in this folder that pytest takes its settings from."""
+    paths = {folder / file: name for file, name in CONFIG_FILES.items()}
+    return next((path for path, name in paths.items() if _section(path, name) is not None), None)
+
+
 def _setting(project: Path, key: str) -> list[str]:
-    sections = (_section(project / file, name) for file, name in CONFIG_FILES.items())
-    settings = next((section for section in sections if section is not None), {})
+    path = config_file(project)
+    settings = (path and _section(path, CONFIG_FILES[path.name])) or {}
     value = settings.get(key, _DEFAULTS.get(key, ""))
     with suppress(ValueError):  # pytest will say what is wrong with it
         return list(map(str, value)) if isinstance(value, list) else shlex.split(str(value))

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from extmatrix.environments.sources import discovery
 from extmatrix.records.bundle import Manifest
 from extmatrix.run.cell.workspace import Workspace
 from extmatrix.run.routes import pytest_events
@@ -16,15 +17,6 @@ USAGE_ERROR, NO_TESTS = 4, 5
 MOST_PROCESSES = 25
 # pytest's options whose value may look like a path of tests.
 _TAKE_A_VALUE = {"-k", "-m", "-p", "-c", "--ignore", "--ignore-glob", "--deselect", "--cov"}
-# The files that pytest takes its settings from, in its own order, with the mark that it looks for.
-_CONFIGS = {
-    "pytest.toml": "",
-    "pytest.ini": "",
-    ".pytest.ini": "",
-    "pyproject.toml": "[tool.pytest",
-    "tox.ini": "[pytest]",
-    "setup.cfg": "[tool:pytest]",
-}
 
 
 @dataclass(frozen=True)
@@ -36,10 +28,8 @@ def _config(space: Workspace, folder: Path, tests: tuple[str, ...]) -> Path:
     """Named outright, so that pytest cannot take one from above the work folder."""
     first = Path(tests[0].partition("::")[0])
     for parent in (first, *first.parents):
-        for name, mark in _CONFIGS.items():
-            path = folder / parent / name
-            if path.is_file() and mark in path.read_text(errors="replace"):
-                return path
+        if path := discovery.config_file(folder / parent):
+            return path
     (space.work / "pytest.ini").write_text("[pytest]\n")
     return space.work / "pytest.ini"
 
