@@ -98,7 +98,8 @@ def _of_names(hit: Hit, log: Mapping[str, str]) -> dict[str, str]:
     groups = hit.groups
     if "module" in groups:
         found = modules.facts(groups["module"], groups.get("member", ""), hit.importer)
-        if log.get("to_compile") == groups["module"]:
+        failed = log.get("failed_package", "").replace("-", "_")
+        if "member" not in groups and groups["module"] in (log.get("to_compile"), failed):
             found["compiled"] = groups["module"]
         return found
     if "api" not in groups:
