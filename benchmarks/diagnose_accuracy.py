@@ -1,18 +1,18 @@
 """Score the first finding of `diagnose` against the labels in diagnose_reports.csv.
 
-    python benchmarks/diagnose_accuracy.py FOLDER [--part tuning|held-out|later] [--misses]
+    python benchmarks/diagnose_accuracy.py FOLDER [--part PART] [--misses]
 
 The texts are other people's, so only their links are kept here. Save each report in FOLDER as
 OWNER--REPOSITORY--NUMBER.txt, with its title first, after "# ".
 
 The labels are model-labelled. `cause` has several, parted by |, where the thread does not tell them
 apart. `basis` is what the label rests on: the replies (`thread`), the report alone (`text`), or
-`none` if the report shows no cause, so that the right answer is `unrecognised`.
+`none` if the report shows no cause, so that `unrecognised` is right. The rules were tuned on
+the part `tuning`, so its score says nothing of new reports.
 """
 
 import argparse
 import csv
-import hashlib
 from collections import Counter
 from pathlib import Path
 
@@ -20,12 +20,6 @@ from extmatrix.analysis.diagnose import diagnose_text
 
 LABELS = Path(__file__).with_name("diagnose_reports.csv")
 VERDICTS = ("right", "wrong", "generic", "silent")
-
-
-def part_of(row):
-    if row["draw"] != "1":
-        return "later"
-    return "tuning" if int(hashlib.sha256(row["link"].encode()).hexdigest(), 16) % 3 else "held-out"
 
 
 def file_name(link):
@@ -40,14 +34,15 @@ def verdict(found, labels):
 
 
 def main():
+    with LABELS.open(encoding="utf-8") as file:
+        labelled = list(csv.DictReader(file))
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--part", choices=("tuning", "held-out", "later"), default="tuning")
+    parser.add_argument("--part", choices=sorted({r["part"] for r in labelled}), default="tuning")
     parser.add_argument("--misses", action="store_true", help="list the reports that are not right")
     options = parser.parse_args()
 
-    with LABELS.open(encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if part_of(row) == options.part]
+    rows = [row for row in labelled if row["part"] == options.part]
     counts = {basis: Counter() for basis in ("thread", "text", "none", "all")}
     for row in rows:
         path = options.folder / file_name(row["link"])

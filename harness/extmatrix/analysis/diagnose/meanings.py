@@ -17,7 +17,7 @@ from extmatrix.analysis.diagnose.voices import Voice
 _MOST = 40
 _REPR = re.compile(r"(Error|Exception)(?:\(f?[\"']|\*\* ?:)")
 _HARMLESS = re.compile(
-    r"\bignored\b|dependency resolver|which is incompatible|^--|^- \[[ xX]\]|all archs for visible"
+    r"\bignored\b|dependency resolver|which is incompatible|^--|^- \[[ xX]\]|all archs for visible|If this is not desired"
     r"|W tensorflow/"
     r"|^[^#]*\b(?:README|I (?:thought|think|guess|suspect|wonder|made sure|checked))\b"
 )

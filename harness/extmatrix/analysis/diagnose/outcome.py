@@ -54,8 +54,9 @@ def standing(errors: Sequence[Hit], hits: Sequence[Hit]) -> list[Hit]:
 
 def _without_fallbacks(errors: Sequence[Hit], marks: Sequence[Hit]) -> Sequence[Hit]:
     """A package that misses its compiled module may catch that, and compile it on the spot."""
-    stopped = max((mark.place for mark in marks if mark.name == "stopped"), default=_START)
-    handled = {m.place.line for m in marks if m.name == "handled" and m.place < stopped}
+    builds = (mark.place for mark in marks if mark.name in ("stopped", "compiling_on_the_spot"))
+    last = max(builds, default=_START)
+    handled = {m.place.line for m in marks if m.name == "handled" and m.place < last}
     return [
         hit
         for hit in errors

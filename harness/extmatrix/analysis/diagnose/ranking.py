@@ -19,6 +19,7 @@ COMPILE_ERRORS = (
 _SCRIPT_ERRORS = ("setup-script", "python-bug")
 # A guess from a missing name, which any cause that the writer names outweighs.
 _OTHER_RELEASE = ("submodule-absent", "member-absent")
+_MISSING_TOOLS = ("compiler-missing", "nvcc-missing")
 _UNEXPLAINED_EXCEPTIONS = (
     "exception",
     "script-exception",
@@ -47,6 +48,11 @@ def ranked(faults: Sequence[Fault], notes: Sequence[Fault], *, build_failed: boo
     elif all(fault.rule.name in _OTHER_RELEASE for fault in named):
         said = [f for f in faults if f.hit.voice == "mentioned" and f.rule.role == "cause"]
         named = said[:1] + named
+    elif all(fault.rule.name == "compiled-module-absent" for fault in named):
+        # A missing tool is why the module was never built, however weakly the text shows it.
+        suspects = [note for note in notes if note.rule.role == "suspect"]
+        said = [fault for fault in faults if fault.hit.voice == "mentioned"]
+        named = [f for f in said + suspects if f.finding.cause in _MISSING_TOOLS][:1] + named
     told = {fault.finding.cause for fault in named}
     return named + [f for f in faults if f.rule.role == "latent" and f.finding.cause not in told]
 
