@@ -93,3 +93,10 @@ def test_a_huge_log_needs_under_300_mb(shape):
     (row,) = json.loads(subprocess.check_output([sys.executable, script, "--json", shape]))
     assert row["cause"] == "arch-unsupported"
     assert row["peak_mb"] < 300
+
+
+def test_an_error_among_binary_lines_keeps_its_line_number():
+    junk = random.Random(1).randbytes(200_000).replace(b"\r", b"")
+    log = b" " + junk + b"nvcc fatal   : Unsupported gpu architecture 'compute_120'\n" + junk
+    first = diagnose_stream(io.BytesIO(log))[0]
+    assert (first.cause, first.line) == ("arch-unsupported", junk.count(b"\n") + 1)

@@ -17,8 +17,8 @@ from extmatrix.analysis.diagnose.voices import Voice
 _MOST = 40
 _REPR = re.compile(r"(Error|Exception)(?:\(f?[\"']|\*\* ?:)")
 _HARMLESS = re.compile(
-    r"\bignored\b|dependency resolver|which is incompatible|^--|^- \[[ xX]\]|all archs for visible|If this is not desired"
-    r"|W tensorflow/"
+    r"\bignored\b|dependency resolver|which is incompatible|^--|^- \[[ xX]\]"
+    r"|all archs for visible|If this is not desired|W tensorflow/"
     r"|^[^#]*\b(?:README|I (?:thought|think|guess|suspect|wonder|made sure|checked))\b"
 )
 # What follows a person's "I get this error:" is a whole paste, which may start with anything.

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from string import ascii_letters
 from typing import Any, Literal, NamedTuple
 
 import re2
@@ -32,6 +33,7 @@ _LOOK_BACK = 1500
 
 # Of the source under a diagnostic, only an #include is kept: it shows whose header is missing.
 _EXCERPT = re.compile(rb"\n\d*+ *+\| (?!#include).*")
+_LETTERS_AS_A = bytes.maketrans(ascii_letters.encode(), b"a" * len(ascii_letters))
 _FRAME = re.compile(rb'File "?([^"\n]+?\.py)\b|^(\S+\.py)(?::\d+:)? in ', re.MULTILINE)
 _IN_WARNING: dict[str, Voice | None] = {"ignored": None, "suspect": "warned", "error": "printed"}
 
@@ -119,7 +121,16 @@ def scan(blocks: Iterable[Block]) -> list[Hit]:
 def _encoded(text: str) -> bytes:
     """Without the source that gcc and clang show under a diagnostic, which can fill a log."""
     data = text.encode(errors="replace")
+    if not text.isascii() and text.count("\ufffd") > max(len(text) // 100, 100):
+        data = _without_binary_lines(data)
     return _EXCERPT.sub(b"\n|", b"\n" + data)[1:] if b"| " in data else data
+
+
+def _without_binary_lines(data: bytes) -> bytes:
+    """Empty the lines with no word of six letters: RE2 needs new states for most of their bytes."""
+    shapes = data.translate(_LETTERS_AS_A).split(b"\n")
+    lines = zip(data.split(b"\n"), shapes, strict=True)
+    return b"\n".join(line if b"aaaaaa" in shape else b"" for line, shape in lines)
 
 
 def _options() -> Any:
