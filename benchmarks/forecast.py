@@ -1,6 +1,6 @@
 """Forecasts against real builds and imports: their agreement, CPU time and download.
 
-python benchmarks/forecast.py FOLDER [EXTENSION...]    It needs about 35 GB and 45 CPU minutes.
+python benchmarks/forecast.py FOLDER [EXTENSION...]    It needs about 35 GB and 50 CPU minutes.
 
 The pairs are those of forecast.yaml. Real builds that FOLDER holds already are not repeated.
 """
