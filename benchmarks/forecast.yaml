@@ -11,7 +11,6 @@ extensions:
     pypi: lanms-pytorch==1.0.3
     kernels: false
     requires: ["cmake<4"]
-    env: {CMAKE_GENERATOR: Unix Makefiles} # its setup.py calls make
     test: []
 defaults: {python: 3.12, compiler: gcc-13, arch: "9.0"}
 matrix:

@@ -40,6 +40,11 @@ CASES = {
             "before_build": ["echo '#define MADE 42 // ${{ torch }}' > made.h", "grep 2.11 made.h"],
         },
     ),
+    "cmake_then_make": (
+        "import subprocess; subprocess.run('cmake -B b && make -C b', shell=True, check=True)",
+        {"CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(none NONE)\n"},
+        {},
+    ),
     "command_fails": ("", {}, {"before_build": ["exit 7"]}),
     "optional": (OPTIONAL.format([]), {"fast.cpp": BROKEN}, {}),
     "optional_link": (OPTIONAL.format(["png"]), {"fast.cpp": ""}, {}),
@@ -72,6 +77,11 @@ def results(tmp_path_factory):
 @pytest.mark.real
 def test_patches_and_commands_prepare_the_copy(results):
     assert verdict(results["prepared"]) == ("passed", None)
+
+
+@pytest.mark.real
+def test_a_script_may_call_make_after_cmake(results):
+    assert verdict(results["cmake_then_make"]) == ("passed", None)
 
 
 @pytest.mark.real

@@ -28,7 +28,7 @@ def library_path(space: Workspace) -> str:
     return ":".join(filter(None, [*folders, space.variables().get("LD_LIBRARY_PATH")]))
 
 
-def variables(space: Workspace) -> dict[str, str]:
+def variables(space: Workspace, ninja: bool = False) -> dict[str, str]:
     """What lets any CMake project find torch and link to it."""
     known = space.variables()
     prefixes = [f"{space.torch.folder}/share/cmake", known.get("CMAKE_PREFIX_PATH")]
@@ -36,12 +36,15 @@ def variables(space: Workspace) -> dict[str, str]:
     if space.facts.nvcc:
         folders += [f"{space.tools.cuda_home}/lib64", f"{space.tools.cuda_home}/lib64/stubs"]
     found = {
-        "CMAKE_GENERATOR": known.get("CMAKE_GENERATOR", "Ninja"),
         "CMAKE_PREFIX_PATH": ":".join(filter(None, prefixes)),
         # CMake 4 is our choice, and alone it refuses a project that asks for a version below 3.5.
         "CMAKE_POLICY_VERSION_MINIMUM": known.get("CMAKE_POLICY_VERSION_MINIMUM", "3.5"),
         "LDFLAGS": f"-Wl,-rpath-link,{':'.join(folders)} {known.get('LDFLAGS', '')}",
     }
+    # A setup.py may call make itself, so it keeps CMake's usual generator where that can work.
+    lacks_make = space.tools.readable and not shutil.which("make", path=known["PATH"])
+    if ninja or lacks_make:
+        found["CMAKE_GENERATOR"] = known.get("CMAKE_GENERATOR", "Ninja")
     if space.facts.nvcc:
         # Here the real toolkit must come first, or CMake takes the stand-in's folder for it.
         toolkit = str(space.tools.cuda_home)
@@ -70,7 +73,7 @@ def build(space: Workspace, log: Log, source: Buildable, folder: Path, product: 
         ["cmake", "--build", binaries],
     ]
     for argv in commands:
-        outcome = space.run(argv, log, space.deadline("build"), variables(space))
+        outcome = space.run(argv, log, space.deadline("build"), variables(space, ninja=True))
         if not outcome.ok:
             return Report(space.explain(outcome, log, "build", "The build"))
     shutil.copytree(
