@@ -113,7 +113,7 @@ _BROADER = {
     "toolchain-clash": ("source-error",),
     "toolkit-path-malformed": ("nvcc-missing",),
     "torch-cpu-only": ("cuda-version-mismatch", "no-gpu", "library-missing", "torch-api-removed"),
-    "torch-too-old": ("torch-api-removed", "source-error"),
+    "torch-too-old": ("torch-api-removed",),
 }
 
 

@@ -40,7 +40,7 @@ def test_installed_it_runs_an_extension_outside_the_checkout(tmp_path, way):
         source = next(checkout.glob("dist/*.whl"))
     else:
         who = "-c user.name=t -c user.email=t@example.invalid"
-        commit = f"git init -q && git add -A && git {who} commit -qm all --allow-empty"
+        commit = f"rm -rf .git && git init -q && git add -A && git {who} commit -qm all"
         call("sh", "-c", commit, cwd=checkout)
         source = f"git+file://{checkout}"
     call(uv, "venv", "--python", sys.executable, venv)

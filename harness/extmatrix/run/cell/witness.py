@@ -52,11 +52,12 @@ def compile_into(space: Workspace, log: Log, folder: Path) -> Path | None:
     if not library.exists() and (compiler := space.facts.compiler) and space.tools.cc:
         key = sha256_json([library.name, compiler.identity])
         kept = space.request.store.compiles / "witnesses" / key
+        built = space.work / "tmp" / library.name
+        argv = [space.tools.cc, "-O2", "-shared", "-fPIC", "-s", source, "-ldl", "-o", built]
+        if not kept.exists() and space.run([str(part) for part in argv], log, _SECONDS).ok:
+            write_atomically(kept, built.read_bytes())
         if kept.exists():
-            return shutil.copyfile(kept, library)
-        argv = [space.tools.cc, "-O2", "-shared", "-fPIC", "-s", source, "-ldl", "-o", library]
-        if space.run([str(part) for part in argv], log, _SECONDS).ok:
-            write_atomically(kept, library.read_bytes())
+            shutil.copyfile(kept, library)
     return library if library.exists() else None
 
 
