@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import arguments, history, line_info, slots
+from . import arguments, history, inputs, line_info, readings, slots
 
 _NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _GRACE = 0.4  # seconds for a build's other compiles to ask, before their slots count as idle
@@ -129,21 +129,30 @@ def _compile(config: dict[str, Any], role: str, args: list[str], source: str) ->
     _exit(code)
 
 
-def _cached(config: dict[str, Any], role: str, args: list[str], source: str) -> None:
-    """Hand the compile to ccache. This returns only if what it reads cannot be known."""
-    from . import inputs
-
-    program, listing = config["programs"][role], arguments.header_list(args)
-    args = arguments.without_header_list(args)
+def _read(config: dict[str, Any], role: str, args: list[str]) -> inputs.Inputs | None:
     maps = [] if role == "nvcc" else config["prefix_maps"]
+    argv, work = [config["programs"][role], *maps, *args], Path(config["work"])
+    kept = readings.place(config, role, argv)
+    if known := readings.recall(kept, work):
+        return known
     # Reading has slots of its own, so that a cache hit never waits for a long compile.
     readers = _pool(config, "reading")
     with _marked(config, "waiting"):
         held = [slots.take(readers, _PREPROCESSOR_BYTES), slots.share_machine(Path(config["pool"]))]
     more = arguments.architectures(args) if role == "nvcc" else 0
     held += (idle := slots.take_idle(readers, more, _PREPROCESSOR_BYTES))
-    read = inputs.read([program, *maps, *args], role == "nvcc", config["aliases"], 1 + len(idle))
+    read = inputs.read(argv, role == "nvcc", config["aliases"], 1 + len(idle))
     slots.release(*held)
+    if read:
+        readings.keep(kept, work, read)
+    return read
+
+
+def _cached(config: dict[str, Any], role: str, args: list[str], source: str) -> None:
+    """Hand the compile to ccache. This returns only if what it reads cannot be known."""
+    program, listing = config["programs"][role], arguments.header_list(args)
+    args = arguments.without_header_list(args)
+    read = _read(config, role, args)
     if read is None:
         return
     if listing:

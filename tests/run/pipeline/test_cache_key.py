@@ -84,7 +84,7 @@ def compile_(cell, files, source, flags=(), cached=True):
     argv += [f"-I{space.facts.prefixes[0]}/include/python{space.cell.python}"]
     argv += [] if any("SCALE" in flag for flag in flags) else ["-DSCALE=1"]
     for command in (
-        [*argv, "-c", folder / source, "-o", "a.o"],
+        ["env", "-C", folder, *argv, "-c", folder / source, "-o", space.work / "a.o"],
         ["g++", "-shared", "a.o", "-o", "a.so"],
     ):
         assert space.run(command, log, 600).ok, log.text()
@@ -116,6 +116,23 @@ def test_cached_and_uncached_builds_agree(spaces, source, steps, pythons):
         assert binary == compile_(cell, files, source, flags, cached=False)[0], (files, flags)
         hits += not compiled
     assert hits
+
+
+def test_an_unchanged_copy_is_read_once_and_a_folder_outside_it_every_time(spaces, tmp_path):
+    cell, files = spaces("3.12"), project()
+    kept = Store.default().compiles / "ccache/readings"
+    for source in ("a.cpp", "a.cu"):
+        flags = [f"-DSCALE={uuid.uuid4().int % 10**9}"]  # so that no earlier reading fits
+        before = set(kept.glob("*"))
+        first, _ = compile_(cell, files, source, flags)
+        new = [path for path in set(kept.glob("*")) - before if f'"{source}"' in path.read_text()]
+        written = [path.stat().st_mtime_ns for path in new]
+        assert compile_(cell, files, source, flags) == (first, False)
+        assert written and written == [path.stat().st_mtime_ns for path in new]
+    outside = [f"-I{tmp_path}"]
+    first, _ = compile_(cell, files, "a.cpp", outside)
+    write(tmp_path, {"optional.h": ""})
+    assert compile_(cell, files, "a.cpp", outside)[0] != first
 
 
 def test_only_a_header_that_a_kernel_reads_rebuilds_it(spaces):

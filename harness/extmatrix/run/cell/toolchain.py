@@ -15,7 +15,7 @@ from extmatrix.system.files import sha256_file, sha256_json
 SURVEY = "EXTMATRIX_SURVEY"  # while this variable is set, the cell's compilers only record
 
 _TOOLKIT_FOLDERS = ("include", "lib64", "lib", "nvvm", "targets", "extras", "version.json")
-_LAUNCHER_FILES = ("launch.py", "arguments.py", "inputs.py", "line_info.py")
+_LAUNCHER_FILES = ("launch.py", "arguments.py", "inputs.py", "line_info.py", "readings.py")
 _GIVE_BACK_SLOTS = (
     '[ -z "$EXTMATRIX_LENDER" ] || case " $* " in *" -c "*) kill -USR1 "$EXTMATRIX_LENDER" ;; esac'
 )
@@ -165,6 +165,7 @@ def configure(space: Workspace, source: Path | None, alone: bool = False) -> Non
         "shared_socket": shared_cache.SOCKET,
         "nvcc_threads": bool(nvcc and compat.minor(nvcc.version) >= (11, 2)),
         "alone": alone,
+        "locked": request.settings.backend == "local",
         "ccache": tools.ccache if cached else None,
         "cache": str(request.store.compiles / "ccache"),
         "identities": _identities(space) if cached else {},
