@@ -15,7 +15,7 @@ from extmatrix.model import Arch
 from extmatrix.model.kernel_code import kernels_of
 from extmatrix.reports.compare import compare_runs
 from reports.render.samples import cell, run
-from support import DATA, FIXTURES, extmatrix
+from support import DATA, FIXTURES, ROOT, extmatrix
 from support.parts import installed_part
 
 pytestmark = pytest.mark.real
@@ -70,6 +70,16 @@ def assert_agrees_with_cuobjdump(toolkit, file):
 def test_registers_stack_and_shared_memory_are_cuobjdumps(toolkit, tmp_path, cuda, flags, archs):
     file = build(toolkit(cuda), tmp_path / "build", *flags, archs=archs)
     assert_agrees_with_cuobjdump(toolkit(cuda), file)
+
+
+@pytest.mark.parametrize("cuda", TORCH_OF)
+def test_the_kernels_of_every_sample_agree(toolkit, tmp_path, cuda):
+    sources = sorted(ROOT.glob("extensions/**/*.cu"))
+    assert sources
+    nvcc = [toolkit(cuda) / "bin/nvcc", "-ccbin=g++", "-shared", "-Xcompiler=-fPIC", "-arch=sm_90"]
+    for source in sources:
+        subprocess.run([*nvcc, "--cudart=none", source, "-o", "k.so"], cwd=tmp_path, check=True)
+        assert_agrees_with_cuobjdump(toolkit(cuda), tmp_path / "k.so")
 
 
 def test_the_recorded_builds_of_the_samples_agree_too(toolkit, tmp_path):
