@@ -25,8 +25,9 @@ def expected(file: Path, size: int, passes: int) -> Cost:
     return Cost(_UNKNOWN_BYTES, passes * (size * _SECONDS_PER_BYTE or 10), size)
 
 
-def remember(file: Path, cost: Cost) -> None:
-    file.parent.mkdir(exist_ok=True)
+def remember(file: Path, value: object) -> None:
+    """As JSON, and whole, since other compiles may be reading it."""
+    file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_suffix(f".{os.urandom(4).hex()}")
-    partial.write_text(json.dumps(cost))
+    partial.write_text(json.dumps(value))
     partial.replace(file)

@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from . import arguments
+from . import arguments, history
 from .inputs import Inputs
 
 _OUTPUT = re.compile(r".*\.(o|d|a|so|pyc|tmp)|\.ninja_.*")
@@ -84,7 +84,4 @@ def recall(file: Path | None, work: Path) -> Inputs | None:
 
 def keep(file: Path | None, work: Path, inputs: Inputs) -> None:
     if file and (state := _state(inputs.files, work)):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_suffix(f".{os.urandom(4).hex()}")
-        partial.write_text(json.dumps([state, *inputs]))
-        partial.replace(file)
+        history.remember(file, [state, *inputs])

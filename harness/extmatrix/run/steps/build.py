@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from extmatrix.environments.backends import Request
-from extmatrix.environments.sources import Tree
 from extmatrix.environments.store import Store, remove_tree
 from extmatrix.model import ROUTES, Finding, first_error
 from extmatrix.records import bundle
@@ -103,10 +102,6 @@ def _with_retry(
     log.restart(message)
     repeated = Finding("out-of-memory", "warning", message, "Lower --jobs.", error.evidence)
     return (*_attempt(space, log, what, copy, product, alone=True), repeated)
-
-
-def place_source(space: Workspace, log: Log, tree: Tree, copy: Path) -> Path:
-    return source_copy.place(tree, copy)
 
 
 def _attempt(
