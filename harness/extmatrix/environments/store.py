@@ -7,6 +7,7 @@ import shutil
 import stat
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,7 @@ Installer = Callable[[Path, bool], None]
 
 _ODD = re.compile(r"[^\w./+-]", re.ASCII)
 _checked: set[tuple[Path, int]] = set()
+_checking = threading.Lock()  # threads that stat at once spend half their time on Python's lock
 
 
 @contextmanager
@@ -218,13 +220,21 @@ def _file_sizes(folder: Path) -> Iterator[tuple[str, int]]:
                 yield path[len(str(folder)) + 1 :], size
 
 
+def _has_sizes(folder: Path, sizes: dict[str, int]) -> bool:
+    top = os.open(folder, os.O_RDONLY)
+    try:
+        return all(size in (os.lstat(name, dir_fd=top).st_size, -1) for name, size in sizes.items())
+    finally:
+        os.close(top)
+
+
 def _intact(folder: Path) -> bool:
     """Every file is there at its size. Checked once in a process: a torch has 15,000."""
     try:
         identity = (folder, (folder / READY).stat().st_mtime_ns)
         if identity not in _checked:
-            for name, size in json.loads((folder / READY).read_bytes()).items():
-                if os.lstat(f"{folder}/{name}").st_size != size and size != -1:
+            with _checking:
+                if not _has_sizes(folder, json.loads((folder / READY).read_bytes())):
                     return False
             _checked.add(identity)
     except (OSError, ValueError):

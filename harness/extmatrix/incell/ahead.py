@@ -1,7 +1,7 @@
 """Compiles a build's files into the cache before it asks for them, so that they run side by side.
 
-This starts only when the build leaves slots idle. The commands come from a survey of a second
-copy. A wrong one only costs time, since the cache is keyed on what a compile really reads.
+This starts only when the build leaves slots idle and has files to come. The commands are from a
+survey of a second copy. A wrong one only costs time, since the key is what a compile really reads.
 """
 
 from __future__ import annotations
@@ -27,14 +27,35 @@ def _calls(file: Path) -> list[dict[str, Any]]:
     return [call for call in map(json.loads, lines) if call["event"] == "asked"]
 
 
+def _asked(work: Path) -> set[str]:
+    calls = _calls(work / "compiles.jsonl")
+    return {os.path.normpath(Path(call["folder"], call["source"])) for call in calls}
+
+
+def _idle(pool: slots.Pool) -> int:
+    """How many slots neither compile nor preprocess."""
+    readers = pool._replace(folder=pool.folder / slots.READERS)
+    idle = [held for each in (pool, readers) for held in slots.take_idle(each, pool.size, 1)]
+    slots.release(*idle)
+    return len(idle) - pool.size
+
+
 def _wait_for_idle_slots(work: Path, pool: slots.Pool) -> None:
-    before: set[Path] = set()
+    since: dict[str, float] = {}
     while True:
-        running = set(work.glob("queue/running-*"))
-        if running & before and (idle := slots.take_idle(pool, 1, 1)):
-            return slots.release(*idle)
-        before = running
-        time.sleep(_PATIENCE)
+        markers = [marker.name.split("-") for marker in work.glob("queue/*")]
+        now = time.monotonic()
+        since = {pid: since.get(pid, now) for state, pid in markers if state != "waiting"}
+        if any(now - each >= _PATIENCE for each in since.values()) and _idle(pool) > 0:
+            return
+        time.sleep(_PATIENCE / 4)
+
+
+def _has_files_to_come(record: Path, work: Path) -> bool:
+    """A module that names no sources, as one of CMake's does, may have any number."""
+    modules = json.loads(record.read_text())["modules"] if record.exists() else []
+    declared = [set(module["sources"]) for module in modules]
+    return not (declared and all(sources and sources <= _asked(work) for sources in declared))
 
 
 def _survey(request: dict[str, Any], names: list[Path], work: Path) -> list[dict[str, Any]]:
@@ -58,8 +79,7 @@ def _survey(request: dict[str, Any], names: list[Path], work: Path) -> list[dict
 
 
 def _compile(config: dict[str, Any], number: int, call: dict[str, Any]) -> None:
-    asked = _calls(Path(config["work"], "compiles.jsonl"))
-    if any(os.path.normpath(Path(c["folder"], c["source"])) == call["source"] for c in asked):
+    if call["source"] in _asked(Path(config["work"])):
         return
     output = Path(config["work"], "tmp", f"ahead-{number}.o")
     args = arguments.without(arguments.without_header_list(call["args"]), "-o")
@@ -87,6 +107,8 @@ def start(request: dict[str, Any]) -> None:
                 os.dup2(nowhere, descriptor)
             pool = slots.Pool(Path(config["pool"]), config["slots"], config["memory"])
             _wait_for_idle_slots(top.parent, pool)
+            if not _has_files_to_come(Path(request["record"]), top.parent):
+                return
             with ThreadPoolExecutor(pool.size + 1) as threads:  # one more is being preprocessed
                 for number, call in enumerate(_survey(request, names, top.parent)):
                     threads.submit(_compile, config, number, call)

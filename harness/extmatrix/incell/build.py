@@ -57,8 +57,8 @@ def main(request: dict[str, Any]) -> bool:
         Path(request["record"]).write_text(json.dumps(seen))
 
     def on_setup() -> None:
+        save()  # `ahead` reads it while the build runs
         if survey == "requirements":
-            save()
             os._exit(0)  # an exception could be caught by the script
 
     declared = Declared(on_setup)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import arguments, line_info
+from . import arguments, line_info, passes
 
 _MARKER = re.compile(rb'\n(# \d+ )"([^<"\n][^"\n]*)"')
 _NVCC_PASS = re.compile(r'(?m)^#\$ (.* -E .*) -o "[^"]*"\s*$')
@@ -26,19 +26,16 @@ class Inputs(NamedTuple):
     size: int  # of the preprocessed text
 
 
-def _passes(argv: list[str], is_nvcc: bool) -> list[list[str]]:
-    """nvcc preprocesses once for the host and once for each architecture."""
-    if not is_nvcc:
-        return [[*(arg for arg in arguments.without(argv, "-o") if arg != "-c"), "-E"]]
-    steps = subprocess.run([*argv, "--dryrun"], capture_output=True).stderr
-    return [["/bin/sh", "-c", command] for command in _NVCC_PASS.findall(os.fsdecode(steps))]
-
-
-def _read(command: list[str], aliases: dict[str, str]) -> Inputs | None:
+def _preprocessed(argv: list[str]) -> bytes | None:
+    command = [*(arg for arg in arguments.without(argv, "-o") if arg != "-c"), "-E"]
     done = subprocess.run(command, capture_output=True)
-    if done.returncode or b".incbin" in done.stdout:  # the assembler reads that file, unseen
+    return None if done.returncode else done.stdout
+
+
+def _read(text: bytes | None, aliases: dict[str, str]) -> Inputs | None:
+    if text is None or b".incbin" in text:  # the assembler reads that file, unseen
         return None
-    pieces = _MARKER.split(b"\n" + done.stdout)
+    pieces = _MARKER.split(b"\n" + text)
     files = {name: os.fsdecode(name) for name in dict.fromkeys(pieces[2::3])}
     # With -g, one marker names the working folder, which is not linked into the binary.
     names = {
@@ -47,7 +44,7 @@ def _read(command: list[str], aliases: dict[str, str]) -> Inputs | None:
     }
     pieces[2::3] = map(names.__getitem__, pieces[2::3])
     digest = hashlib.sha256(b"\0".join(pieces)).hexdigest()
-    return Inputs(digest, list(files.values()), len(done.stdout))
+    return Inputs(digest, list(files.values()), len(text))
 
 
 def _neutral(file: str, aliases: dict[str, str]) -> str:
@@ -55,19 +52,31 @@ def _neutral(file: str, aliases: dict[str, str]) -> str:
     return f"{'' if file.startswith('/') else file} {line_info.alias(file, aliases)}"
 
 
-def read(argv: list[str], is_nvcc: bool, aliases: dict[str, str], threads: int) -> Inputs | None:
+def read(argv: list[str], aliases: dict[str, str]) -> Inputs | None:
     """None if it cannot be known, as when a header is missing."""
+    return _joined([_read(_preprocessed(argv), aliases)])
+
+
+def read_nvcc(
+    argv: list[str], aliases: dict[str, str], threads: int, kept: list[passes.Pass]
+) -> Inputs | None:
+    """nvcc preprocesses once for the host and once for each architecture. `kept` gets the texts."""
+    steps = os.fsdecode(subprocess.run([*argv, "--dryrun"], capture_output=True).stderr)
     with ThreadPoolExecutor(threads) as pool:
-        answers = list(pool.map(lambda command: _read(command, aliases), _passes(argv, is_nvcc)))
-    passes = [answer for answer in answers if answer]
-    if not passes or len(passes) < len(answers):
+        commands = _NVCC_PASS.findall(steps)
+        return _joined(list(pool.map(lambda c: _read(passes.run(c, kept), aliases), commands)))
+
+
+def _joined(answers: list[Inputs | None]) -> Inputs | None:
+    known = [answer for answer in answers if answer]
+    if not known or len(known) < len(answers):
         return None
-    files = sorted({file for each in passes for file in each.files if Path(file).is_file()})
-    digest = hashlib.sha256("".join(each.digest for each in passes).encode())
+    files = sorted(filter(os.path.isfile, {file for each in known for file in each.files}))
+    digest = hashlib.sha256("".join(each.digest for each in known).encode())
     for file in files:
         if not file.startswith("/"):  # the project's own: warnings quote them, columns and all
             digest.update(Path(file).read_bytes())
-    return Inputs(digest.hexdigest(), files, max(each.size for each in passes))
+    return Inputs(digest.hexdigest(), files, max(each.size for each in known))
 
 
 def write_header_list(inputs: Inputs, file: str, target: str) -> None:

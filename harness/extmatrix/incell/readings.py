@@ -50,6 +50,13 @@ def _state(files: list[str], work: Path) -> str | None:
     return digest.hexdigest()
 
 
+def changed_since(inputs: Inputs, marker: Path) -> bool:
+    """Whether a file of the job's was written while the preprocessor ran."""
+    begun = marker.stat().st_ctime_ns
+    own = (Path(file) for file in inputs.files if not file.startswith("/"))
+    return any(not file.exists() or file.stat().st_ctime_ns > begun for file in own)
+
+
 def place(config: dict[str, Any], role: str, argv: list[str]) -> Path | None:
     """Where this compile's reading is kept. None if it may search folders that can change."""
     work, identity = Path(config["work"]), config["identities"][role]

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+READERS = "reading"  # the folder of a second pool, for the preprocessor
 GATE = "gate"  # whoever waits for a quiet machine holds this, so that no new work starts
 QUIET = "quiet"  # shared by compiles and tests; a CPU benchmark holds it alone
 

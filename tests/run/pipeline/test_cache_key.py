@@ -135,6 +135,36 @@ def test_an_unchanged_copy_is_read_once_and_a_folder_outside_it_every_time(space
     assert compile_(cell, files, "a.cpp", outside)[0] != first
 
 
+def test_nvcc_preprocesses_again_only_to_print_a_warning(spaces, tmp_path):
+    cell, files, record = spaces("3.12"), project(), tmp_path / "programs"
+    flags = [f"-Xcompiler=-time={record}"]  # gcc lists there each program that it runs
+
+    def passes(more):
+        record.write_text("")
+        result = compile_(cell, files | more, "a.cu", flags)
+        return result, record.read_text().count(" -E ")
+
+    uncached, _ = compile_(cell, files, "a.cu", flags, cached=False)
+    once = record.read_text().count(" -E ")
+    (result, quiet), warning = passes({}), header("value.h", 1) + "#warning mind the gap\n"
+    assert result == (uncached, True) and once >= 3 and quiet < once + 3
+    assert passes({"last/value.h": warning})[1] == quiet + 3
+    assert "mind the gap" in cell[1].text()
+
+
+def test_a_header_that_is_written_while_it_is_read_gives_no_key(spaces, tmp_path):
+    cell, files, record = spaces("3.12"), project(), tmp_path / "once"
+    edit = f"mkdir {record} && sleep 0.1 && echo '#define VALUE_H 2' > last/value.h"
+    files["a.cu"] += "__device__ int value = VALUE_H;\n"
+    files["wrapper"] = f'"$@" || exit\ncase "$*" in *" -E "*a.cu*) {edit} ;; esac 2>&-\nexit 0\n'
+    flags = ["-Xcompiler=-wrapper", r"-Xcompiler=/bin/sh\,wrapper"]
+    first, _ = compile_(cell, files, "a.cu", flags)
+    assert record.exists()
+    files["last/value.h"] = header("value.h", 2)
+    assert first == compile_(cell, files, "a.cu", flags, cached=False)[0]
+    assert compile_(cell, files, "a.cu", flags) == (first, True)
+
+
 def test_only_a_header_that_a_kernel_reads_rebuilds_it(spaces):
     cell, files = spaces("3.12"), project()
     first, _ = compile_(cell, files, "a.cu")

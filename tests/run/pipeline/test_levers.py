@@ -31,6 +31,28 @@ constexpr unsigned spin(unsigned x) {
 }
 static_assert(spin(1) + 1);
 """
+REWRITE = """
+import json, os, time
+from setuptools.command.build_ext import build_ext
+
+def is_compiled_ahead():
+    return len(glob("../queue/running-*")) and glob("../tmp/ahead-2.o.read")
+
+class Rewriting(build_ext):
+    def build_extensions(self):
+        real = self.compiler._compile
+        def compile(target, source, *rest):
+            if source == "module.cpp":
+                waits = json.load(open("../launch.json"))["ahead"]
+                while waits and "EXTMATRIX_SURVEY" not in os.environ and not is_compiled_ahead():
+                    time.sleep(0.02)
+                open("value.h", "w").write("#define VALUE 2")
+            real(target, source, *rest)
+        self.compiler._compile = compile
+        super().build_extensions()
+
+commands = {"build_ext": Rewriting}
+"""
 PASSWORD = "s3cret-word"
 
 
@@ -81,6 +103,32 @@ def test_a_serial_builds_files_compile_side_by_side(tmp_path, runner):
     assert most_at_once(compiles) > 1
     serial, compiles, _ = build(tmp_path, "--no-cache")
     assert (serial, most_at_once(compiles)) == (ahead, 1)
+
+
+def test_a_build_with_no_files_to_come_is_not_surveyed(tmp_path, runner):
+    counting = f"open({str(tmp_path / 'runs')!r}, 'a').write('.')\n{SERIAL}"
+    module = tiny(tmp_path / "tiny", {"setup.py": counting}) / "module.cpp"
+    module.write_text(module.read_text() + SLOW)
+    cells.project(tmp_path, {"tiny": {}}, CPU)
+    build(tmp_path, "--no-cache")  # locking runs the script too
+    runs = []
+    for options in ["--no-cache"], ["-j", 4]:
+        (tmp_path / "runs").write_text("")
+        build(tmp_path, *options, env=runner())
+        runs.append((tmp_path / "runs").read_text())
+    assert runs[0] and runs[0] == runs[1]
+
+
+def test_a_header_written_during_a_compile_ahead_discards_it(tmp_path, runner):
+    # The build rewrites value.h after its first file, while the last one is compiled ahead.
+    rewriting = SERIAL.replace("setup(name", REWRITE + "setup(cmdclass=commands, name")
+    last = f'{SLOW}#include "value.h"\nint last() {{ return VALUE; }}\n'
+    files = {"setup.py": rewriting, "a.cpp": SLOW, "z.cpp": last, "value.h": "#define VALUE 1\n"}
+    tiny(tmp_path / "tiny", files)
+    cells.project(tmp_path, {"tiny": {}}, CPU)
+    wheel, compiles, _ = build(tmp_path, "-j", 4, env=runner())
+    assert [span["source"] for span in compiles].count("z.cpp") == 1
+    assert wheel == build(tmp_path, "--no-cache")[0]
 
 
 @pytest.fixture

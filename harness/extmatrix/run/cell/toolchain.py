@@ -15,7 +15,14 @@ from extmatrix.system.files import sha256_file, sha256_json
 SURVEY = "EXTMATRIX_SURVEY"  # while this variable is set, the cell's compilers only record
 
 _TOOLKIT_FOLDERS = ("include", "lib64", "lib", "nvvm", "targets", "extras", "version.json")
-_LAUNCHER_FILES = ("launch.py", "arguments.py", "inputs.py", "line_info.py", "readings.py")
+# Those that decide what an object holds, or what its key is.
+_LAUNCHER_MODULES = ["launch", "caching", "compiling", "arguments", "line_info"]
+_LAUNCHER_MODULES += ["inputs", "passes", "readings"]
+# Of the calls that nvcc makes, the launcher takes only the preprocessor's, if it has work there.
+_IS_OURS = (
+    '{ [ -n "$EXTMATRIX_LINE_INFO$EXTMATRIX_PASSES" ] && '
+    'case " $* " in *" -E "*) ;; *) false ;; esac; }'
+)
 _GIVE_BACK_SLOTS = (
     '[ -z "$EXTMATRIX_LENDER" ] || case " $* " in *" -c "*) kill -USR1 "$EXTMATRIX_LENDER" ;; esac'
 )
@@ -88,8 +95,7 @@ def install(space: Workspace) -> None:
     ):
         direct = shlex.join([str(program), *_prefix_maps(space)])
         for name in names:
-            plain = '[ -n "$EXTMATRIX_COMPILING" ] && [ -z "$EXTMATRIX_LINE_INFO" ]'
-            under_nvcc = f'{plain} && exec {direct} "$@"'
+            under_nvcc = f'[ -z "$EXTMATRIX_COMPILING" ] || {_IS_OURS} || exec {direct} "$@"'
             _script(bin_folder / name, _GIVE_BACK_SLOTS, under_nvcc, f'exec {launch} {role} "$@"')
     _script(bin_folder / "extmatrix-miss", f'exec {launch} miss "$@"')
     _script(bin_folder / "extmatrix-no-preprocessing", *_NO_PREPROCESSING)
@@ -129,7 +135,7 @@ def _install_nvcc(space: Workspace, launch: str, cxx: str) -> None:
 def _identities(space: Workspace) -> dict[str, str]:
     """What stands for each compiler in the cache's key. A locked one is the same on any machine."""
     parts, tools = space.request.parts, space.work / "tools" / INCELL
-    launcher = [sha256_file(tools / name) for name in _LAUNCHER_FILES]
+    launcher = [sha256_file(tools / f"{name}.py") for name in _LAUNCHER_MODULES]
     compiler = repr((parts and parts.compiler) or space.facts.compiler)
     toolkit = repr((parts and parts.toolkit) or space.facts.nvcc)
     host = sha256_json([launcher, compiler])
