@@ -79,6 +79,9 @@ class Log:
         self.flush()
         return self.path.read_text(encoding="utf-8")
 
+    def last_line(self) -> str:
+        return self.text().strip().rpartition("\n")[2]
+
     def _drop(self, end: int) -> None:
         start = 0
         if not self._error:

@@ -89,3 +89,12 @@ def test_a_shell_in_a_failed_build_repeats_the_failure(red):
     assert {"compiled", "again"} <= set(done.stdout.splitlines())
     assert "`compile-again` repeats the compile of module.cpp" in done.stderr
     assert "FORTY_TWO" in (red / "broken/include/answer.h").read_text()
+
+
+def test_a_shell_configures_cmake_with_the_generator_of_a_run(tmp_path):
+    lists = "cmake_minimum_required(VERSION 3.20)\nproject(none NONE)\n"
+    write(tmp_path, {"plain/CMakeLists.txt": lists})
+    cells.project(tmp_path, {"plain": {}}, CPU)
+    script = "cmake -B build && ls build"
+    done = extmatrix("shell", "plain", "--no-build", cwd=tmp_path, stdin=script, expect=0)
+    assert "build.ninja" in done.stdout.split()

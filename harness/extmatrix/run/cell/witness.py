@@ -90,9 +90,8 @@ def _run_control(space: Workspace, log: Log, library: Path | None) -> _Control:
     outcome, answer = space.call("control", request, _Control, log, _SECONDS)
     if answer:
         return answer
-    last = log.text().strip().rpartition("\n")[2]
     ending = "hung" if outcome.timed_out else f"ended with status {outcome.returncode}"
-    return _Control(None, f"The process {ending}: {last}")
+    return _Control(None, f"The process {ending}: {log.last_line()}")
 
 
 def _new_record(space: Workspace) -> Path:

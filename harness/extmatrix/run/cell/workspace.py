@@ -188,7 +188,7 @@ class Workspace:
             return tuple(findings)
         if outcome.returncode <= 0:
             return (abrupt,)
-        last = log.text().strip().rpartition("\n")[2][:500]
+        last = log.last_line()[:500]
         return (Finding("unrecognised", "error", f"{what} failed.", "Read the log.", last),)
 
     def _queueing(self) -> bool:

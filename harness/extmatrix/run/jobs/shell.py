@@ -69,7 +69,8 @@ def _provide(
 
 
 def _build_variables(job: BuildJob, space: Workspace) -> dict[str, str]:
-    return cmake.variables(space) if job.source.project.uses_cmake else {}
+    project = job.source.project
+    return cmake.variables(space, ROUTES[project.route].by_cmake) if project.uses_cmake else {}
 
 
 def unbuilt(job: BuildJob, store: Store, stack: ExitStack) -> Shell:

@@ -27,7 +27,7 @@ class Surveys:
     def __call__(self, change: Change) -> Survey:
         space, log = self.surveyor.space, self.surveyor.log
         found = self.surveyor(change, self.only_requirements)
-        self.say(log.text().splitlines()[-1])
+        self.say(log.last_line())
         # Building them may take minutes, and few build scripts import them.
         if self.unbuilt and found.error and "No module named" in str(found.error):
             build.requirements(space, log, self.unbuilt, space.work / "required")

@@ -28,7 +28,7 @@ def load(space: Workspace, log: Log, manifest: Manifest, base: Path) -> Report:
     }
     outcome, answer = space.call("load", request, Loaded, log, space.deadline("load"))
     if answer and not answer.torch:
-        message = f"torch itself cannot be imported: {log.text().strip().splitlines()[-1]}"
+        message = f"torch itself cannot be imported: {log.last_line()}"
         return failure("environment-mismatch", message, "Run `extmatrix doctor`.")
     if answer and not answer.code:
         return Report(declared.warnings(answer.needed))

@@ -66,9 +66,10 @@ def _probe(space: Workspace, log: Log) -> Facts:
         return _probed[key]
     _, facts = space.call("probe", question, Facts, log, PROVISION.deadline)
     if facts is None:
-        last = log.text().strip().rpartition("\n")[2]
-        raise MachineError(f"The cell's Python does not run: {last}", "", "environment-mismatch")
-    _probed[key] = facts
+        message = f"The cell's Python does not run: {log.last_line()}"
+        raise MachineError(message, "", "environment-mismatch")
+    if settled:
+        _probed[key] = facts
     return facts
 
 
