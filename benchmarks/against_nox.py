@@ -20,10 +20,16 @@ from extmatrix.system import machine
 PARALLEL = ("--allow-parallel", "--parallel", "auto")
 
 
+def locked(folder: Path) -> Path:
+    """The repository's lock has one Python for this torch, so this adds the others."""
+    timed([sys.executable, "-m", "extmatrix", "lock"], folder, {})
+    return folder
+
+
 def install(folder: Path, **row: object) -> None:
     """Fill the store, by building something that takes no time."""
     shutil.copytree(Path(__file__).parents[1] / "tests/fixtures/tiny", folder / "install/tiny")
-    extmatrix(project(folder / "install", "tiny", {}, **row), "build")
+    extmatrix(locked(project(folder / "install", "tiny", {}, **row)), "build")
 
 
 def nox(folder: Path, ours: Measured, *options: str) -> float:
@@ -82,7 +88,7 @@ def pythons(folder: Path) -> None:
     """Four Pythons; four .cu files that read no Python header, and one binding file."""
     row = {"python": ["3.10", "3.11", "3.12", "3.13"], "arch": "8.0;9.0"}
     install(folder, **row)
-    four = lltm(folder / "four", more_kernels=3, **row)
+    four = locked(lltm(folder / "four", more_kernels=3, **row))
     never_compiled(four / "lltm/csrc/gates.h")
     cold = extmatrix(four, "run", "--no-timing")
     print(f"cold: {cold.seconds:.0f} s, {cold.metric('compiles'):.0f} compiles")
