@@ -53,15 +53,16 @@ def threads(folder: Path) -> None:
 
 
 def serial(folder: Path, sdist: Path) -> None:
-    """A published project that compiles one file at a time, such as torch-cluster."""
-    source, env = shutil.copytree(sdist, folder / "published"), {"FORCE_ONLY_CUDA": "1"}
+    """A published project such as torch-cluster. pip takes one core for it, so both run at once."""
+    source, env = shutil.copytree(sdist, folder / "by-hand"), {"FORCE_ONLY_CUDA": "1"}
+    shutil.copytree(sdist, folder / "published")
     project(folder, "published", {"env": env}, arch="9.0")
-    built = extmatrix(folder, "build", "--backend", "host")
-    ours = built.seconds
-    print(f"ours: {ours:.0f} s, {built.metric('compiles'):.0f} compiles", flush=True)
     env |= BY_HAND | {"TORCH_CUDA_ARCH_LIST": "9.0"}
-    theirs = timed([*PIP, "wheel", *OFFLINE, "."], source, env)
-    show(f"ours / pip wheel ({theirs:.0f} s)", ours / theirs)
+    with ThreadPoolExecutor() as pool:
+        theirs = pool.submit(timed, [*PIP, "wheel", *OFFLINE, "."], source, env)
+        ours = extmatrix(folder, "build", "--backend", "host")
+        print(f"ours: {ours.seconds:.0f} s, {ours.metric('compiles'):.0f} compiles", flush=True)
+    show(f"ours / pip wheel ({theirs.result():.0f} s)", ours.seconds / theirs.result())
 
 
 if __name__ == "__main__":
