@@ -49,6 +49,7 @@ extensions:
   torch-sparse:
     pypi: torch-sparse==0.6.18
     env: {FORCE_CUDA: "1"}
+    requires: [torch-scatter] # imported, but not declared
     test: checks/test_sparse.py
   warp-rnnt:
     pypi: warp-rnnt==0.7.0
