@@ -14,6 +14,8 @@ GCC, PATH = shutil.which("gcc"), os.environ["PATH"]
 # The first is in every torch. torch 2.7 and later have the second only with the other std::string.
 PRESENT = "_ZN3c1019UndefinedTensorImpl10_singletonE"
 GONE = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
+# The stand-in does not load this one for all to see, as the real torch loads none of its own.
+HIDDEN = "aoti_torch_get_current_cuda_stream"
 _TORCH = """
 import ctypes, os
 from . import version
@@ -52,6 +54,7 @@ def environment(folder):
         needs=None,
         code=f"char {PRESENT}, aoti_torch_device_type_cpu;",
     )
+    library(site / "torch/lib/libtorch_cuda.so", needs=None, code=f"char {HIDDEN};")
     record(site, "torch", version="2.11.0")
     return site
 

@@ -18,7 +18,7 @@ from extmatrix.triage.doctor.interpreter import inspect_python
 from extmatrix.triage.doctor.plans import variant_family
 from support import DATA, extmatrix
 from support.cells import write
-from support.extensions import GONE, environment, library, record
+from support.extensions import GONE, HIDDEN, environment, library, record
 
 pytestmark = pytest.mark.real
 
@@ -82,6 +82,8 @@ def doubtful_ones(site, outside):
     library(site / "depends/ops.so")
     package(site, "depends", "import unlinked")
     package(site, "pure")
+    library(site / "exposes/ops.so", HIDDEN)  # as cuda-core's bridge to torch
+    package(site, "exposes")
     library(site / "pinned/ops.so")
     package(site, "pinned", requires="torch (==2.6.0)")
     library(site / "lucky/ops.so")
@@ -102,6 +104,8 @@ def broken_ones(site, outside):
     package(site, "leaves")
     library(site / "unlinked/ops.so", links=[library(site / "unlinked/libown.so")])
     package(site, "unlinked", "load('ops.so')")
+    library(site / "underlinked/_C.so", HIDDEN, module=True)
+    package(site, "underlinked", "from . import _C")
     library(site / "raises/ops.so")
     package(site, "raises", "import absent_module")
     library(site / "cudart/ops.so", links=[library(outside / "libcudart.so.11.0", needs=None)])
@@ -167,6 +171,7 @@ def test_what_cannot_be_proved_is_unsure(found):
         "optional": "library-missing",
         "driver": "no-gpu",
         "depends": "dependency-failed",
+        "exposes": "library-missing",
         "pinned": "requirement-unmet",
         "lucky": "torch-abi-mismatch",
     }
@@ -178,6 +183,7 @@ def test_each_broken_one_has_its_cause_and_its_real_error(found):
         "crashes": "crashed",
         "leaves": "crashed",
         "unlinked": "library-missing",
+        "underlinked": "library-missing",
         "raises": "requirement-missing",
         "cudart": "cuda-version-mismatch",
         "older": "python-abi-mismatch",
@@ -188,6 +194,18 @@ def test_each_broken_one_has_its_cause_and_its_real_error(found):
     assert found["crashes"]["error"] == "The process died of SIGABRT: oh"
 
 
+def test_a_missing_symbol_that_torch_has_does_not_hide_one_that_it_lacks(tmp_path):
+    site = environment(tmp_path / "env")
+    orders = {"one": (HIDDEN, GONE), "other": (GONE, HIDDEN)}
+    for name, (first, second) in orders.items():
+        library(site / name / "ops.so", first, code=f"extern char {second}; void *p = &{second};")
+        package(site, name)
+    found = json.loads(doctor(site, "--json", expect=1).stdout)["extensions"]
+    assert {each["error"].split()[-1] for each in found} == {HIDDEN, GONE}
+    assert [each["state"] for each in found] == ["broken", "broken"]
+    assert all(each["command"].startswith("extmatrix install") for each in found)
+
+
 def test_commands_name_the_source_that_the_installer_noted(site, found):
     env = site.parents[2]
     python, project = ["--python", f"{env}/bin/python"], str(env.parent / "my project")
@@ -195,7 +213,7 @@ def test_commands_name_the_source_that_the_installer_noted(site, found):
     assert commands["hides"] == ["extmatrix", "install", "hides==1.0", *python]
     assert commands["editable"] == commands["develop"] == ["extmatrix", "install", project, *python]
     assert commands["forged"] == ["conda", "update", "--prefix", str(env), "py_forged"]
-    assert commands["raises"] == commands["plain"] == []
+    assert commands["raises"] == commands["plain"] == commands["underlinked"] == []
 
 
 def test_named_ones_get_a_line_each_and_a_wrong_nvcc_is_no_failure(site, found):

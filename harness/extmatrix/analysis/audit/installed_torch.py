@@ -48,6 +48,16 @@ def survey(folders: tuple[Path, ...], symbols: Iterable[str]) -> Installed | Non
     return Installed(frozenset(files), frozenset(missing), frozenset(exports), code)
 
 
+def library_with(symbol: str, folder: Path) -> str | None:
+    """The name of torch's library in this folder that exports the symbol."""
+    for file in sorted(folder.glob("*.so")):
+        if TORCH_LIBRARY.fullmatch(file.name):
+            with _opened(file) as stream:
+                if any(exported(stream, {symbol: gnu_hash(symbol)})):
+                    return file.name
+    return None
+
+
 @contextmanager
 def _opened(library: Path) -> Iterator[IO[bytes]]:
     try:

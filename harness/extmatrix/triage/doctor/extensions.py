@@ -19,6 +19,7 @@ from extmatrix import compat
 from extmatrix.analysis import audit
 from extmatrix.analysis.audit.binaries import Image, arch_list
 from extmatrix.analysis.audit.device_code import describe
+from extmatrix.analysis.audit.installed_torch import library_with
 from extmatrix.analysis.audit.reader import each_fatbin
 from extmatrix.analysis.diagnose import diagnose_text
 from extmatrix.compat.toolkits import effective_driver
@@ -39,6 +40,7 @@ BUILT_FOR_ANOTHER = frozenset(
     }
 )
 _LOST_LIBRARY = re.compile(r"([\w.+-]+): cannot open shared object")
+_LOST_SYMBOL = re.compile(r"undefined symbol: (\w+)$")
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,8 @@ def _binary_failures(tried: Tried, paths: Mapping[str, str], facts: Facts) -> It
             doubt = "Its other binaries load, so this one may be optional."
         elif not asked and _lies_in(facts.python, failure):
             doubt = "That library is installed, and the package may load it when it is needed."
+        elif not asked and (library := _unlinked(facts.python, failure)):
+            doubt = f"{library} has that symbol, and the package may expose it when it is needed."
         message = f"{paths[file]} does not load. {doubt or why.message}"
         yield Finding(why.cause, "warning" if doubt else "error", message, why.fix, failure.text)
 
@@ -185,6 +189,10 @@ def _diagnose(failure: Failure, python: Python) -> Finding:
     assert python.torch
     if failure.cause:
         return Finding(failure.cause, "error", failure.text)
+    if library := _unlinked(python, failure):
+        message = f"torch has that symbol in {library}, which the binary is not linked against."
+        fix = f"If it fails in use, its build must link {library}."
+        return Finding("library-missing", "error", message, fix)
     known = {"torch": python.torch.version, "python": python.version.rpartition(".")[0]}
     # As in a cell, the fix comes without a command: we know the source, and a log does not.
     found = first_error(diagnose_text(failure.text, known | {"in_cell": "yes"}))
@@ -198,6 +206,13 @@ def _diagnose(failure: Failure, python: Python) -> Finding:
 def _lies_in(python: Python, failure: Failure) -> bool:
     lost = _LOST_LIBRARY.search(failure.text)
     return bool(lost and any(any(Path(site).rglob(lost[1])) for site in python.site))
+
+
+def _unlinked(python: Python, failure: Failure) -> str | None:
+    """torch's library that has the missing symbol. torch does not load its own with RTLD_GLOBAL."""
+    assert python.torch
+    lost = _LOST_SYMBOL.search(failure.text)
+    return library_with(lost[1], Path(python.torch.folder, "lib")) if lost else None
 
 
 def _import_failure(tried: Tried, facts: Facts) -> Iterator[Finding]:
