@@ -195,6 +195,11 @@ FAILS_ONCE = """import os
     first = not os.path.exists('seen')
     open('seen', 'w').close()
     assert not first"""
+STATISTICS = "x = launch('fill'); assert torch.cuda.memory_allocated()"
+# The second look then prefers another test, but has the time for this one.
+SLOW_ONCE = """import os, time
+    time.sleep(0 if os.path.exists('seen') else 3)
+    open('seen', 'w').close()"""
 
 
 def suite(**bodies):
@@ -242,9 +247,7 @@ PROBES = {
     "refused": Probe(REFUSED, WIDE_MIDDLE, ("test_wide",)),
     "refused_static": Probe(REFUSED, WIDE_MIDDLE, ("test_wide",), shares_runtime=False),
     "refusal_expected": Probe(PASSED, suite(a=f"{RAISES}launch('wide_checked')", b=FILLS)),
-    "assert_expected": Probe(
-        PASSED, suite(a=f"{RAISES}launch('asserts').cpu()", b=FILLS), notes=NOT_CHECKED
-    ),
+    "assert_expected": Probe(PASSED, suite(a=f"{RAISES}launch('asserts').cpu()", b=FILLS)),
     "xdist": Probe(PASSED, suite(a=FILLS, b=FILLS), settings=XDIST),
     "xdist_wild": Probe(FAULT, WILD_MIDDLE, ("test_wild",), XDIST),
     "child": Probe(PASSED, suite(a=in_child(SCRIPT)), notes=NOT_CHECKED),
@@ -323,10 +326,9 @@ PROBES = {
         PASSED,
         suite(a=FILLS, b=f"x = torch.empty(8, device='cuda'); {FILLS}; assert x.equal(x + 0)"),
     ),
-    "memory_statistics": Probe(
-        PASSED,
-        suite(a="x = launch('fill'); assert torch.cuda.memory_allocated()"),
-        notes=NOT_CHECKED,
+    "memory_statistics": Probe(PASSED, suite(a=STATISTICS), notes=NOT_CHECKED),
+    "past_the_end_in_a_substitute": Probe(
+        FAULT, suite(a=f"{SLOW_ONCE}; launch('overrun')", b=STATISTICS)
     ),
     "default_stream": Probe(
         PASSED, suite(a=FILLS.replace("fill", "fill_on_default_stream")), notes=("default-stream",)

@@ -62,7 +62,8 @@ def runs(request, tmp_path_factory):
         results = pool.map(lambda name: run_probe(name, folder / name, backend), PROBES)
         found = dict(zip(PROBES, results, strict=True))
     if file := os.environ.get("RECORD_GPU_PROBES"):
-        Path(file).write_bytes(gzip.compress(json.dumps(found).encode(), mtime=0))
+        record = json.dumps(found).replace(str(folder), "$PROBES")
+        Path(file).write_bytes(gzip.compress(record.encode(), mtime=0))
     return found
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from extmatrix.incell.testing import witness as reader
-from extmatrix.incell.testing.protocol import Own
+from extmatrix.incell.testing.protocol import Launch, Own
 from extmatrix.matrix.config import load_matrix
 from extmatrix.model import CaseResult
 from extmatrix.project.tests import TEST_FILE
@@ -76,6 +76,12 @@ def test_an_older_bundle_is_watched_without_a_compiler_but_not_checked(tmp_path)
     assert "older extmatrix" in done.observed["kernels_not_checked"]["k"]
 
 
+def first_run(tests):
+    cases = tuple(CaseResult(name, "passed", seconds) for name, (seconds, _) in tests.items())
+    kernels = {name: frozenset(own) for name, (_, own) in tests.items()}
+    return Session(Outcome(0), 0, cases, kernels)
+
+
 def test_the_second_look_covers_each_kernel_with_quick_tests():
     tests = {
         "slow": (9, "ab"),
@@ -84,9 +90,25 @@ def test_the_second_look_covers_each_kernel_with_quick_tests():
         "c": (20, "c"),
         "more": (0.2, "a"),
     }
-    cases = tuple(CaseResult(name, "passed", seconds) for name, (seconds, _) in tests.items())
-    kernels = {name: frozenset(own) for name, (_, own) in tests.items()}
-    assert recheck.chosen(Session(Outcome(0), 0, cases, kernels), 4) == ["a", "b", "more", "c"]
+    assert recheck.chosen(first_run(tests), 4) == ["a", "b", "more", "c"]
+
+
+@pytest.mark.parametrize(
+    ("why_not", "ended", "others"),
+    [
+        ({"a": "it cannot run"}, {"a"}, ["slow_a"]),
+        ({"a": "it did not run again"}, set(), ["a"]),
+        ({"a": "the time was up"}, set(), []),
+        ({"a": "it cannot run", "slow_a": "it cannot run"}, {"a", "slow_a"}, []),
+        ({"b": "", "slow_b": "it cannot run"}, {"b", "slow_b"}, []),
+    ],
+)
+def test_a_kernel_whose_test_cannot_be_checked_gets_another(why_not, ended, others):
+    tests = {"slow_a": (2, "a"), "a": (0.1, "a"), "slow_b": (2, "b"), "b": (0.1, "b")}
+    first = first_run({**tests, "spare_b": (0.2, "b")})
+    launches = {name: (Launch(tests[name][1], guarded=True),) for name in ended}
+    looked = recheck.Looked(launches, why_not, frozenset(ended))
+    assert recheck.substitutes(first, looked, 4) == others
 
 
 @pytest.mark.parametrize(

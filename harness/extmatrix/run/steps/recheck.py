@@ -1,15 +1,16 @@
 """The second look: tests that launched kernels, again with guards, a poison and another stream.
 
 One process runs them within a time budget. Only what looks wrong there gets more processes, which
-either prove that the extension is to blame or leave the test as not checked.
+either prove that the extension is to blame or leave the test as not checked. The kernels of such a
+test get one more process, with other tests.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from extmatrix.analysis.symbols import demangle, qualified_name
-from extmatrix.incell.testing.protocol import Look, Overrun
+from extmatrix.incell.testing.protocol import Launch, Look, Overrun
 from extmatrix.model import Finding
 from extmatrix.run.cell import debugger, witness
 from extmatrix.run.cell.report import Report
@@ -21,6 +22,7 @@ from extmatrix.system.logs import Log
 SHARE, LEAST_SECONDS = 0.25, 4.0  # of the first run, with a margin for the process to end
 _MORE_SECONDS, _MOST_TESTS = 1.0, 100  # for further tests, once each kernel has one
 _MOST_SUSPECTS = 3
+_LATE = "the time was up"
 # What torch says of the conditions themselves.
 _CANNOT_RUN = re.compile(r"(?i)pluggable ?allocator|does not yet support|re-initialize CUDA")
 _STREAM_FIX = (
@@ -33,6 +35,23 @@ _POISON_FIX = (
     "Look for an output that is not written in full, for a sum into `empty` where `zeros` is "
     "needed, and for a read past the end of a tensor. The test's own `torch.empty` counts too."
 )
+
+
+@dataclass(frozen=True)
+class Looked:
+    launches: dict[str, tuple[Launch, ...]]  # by test
+    why_not: dict[str, str]  # for each test that was chosen; empty if it was checked
+    ended: frozenset[str]  # the tests that came to an outcome, good or bad
+    error: Finding | None = None
+
+    @property
+    def guarded(self) -> set[str]:
+        checked = (each for name, each in self.launches.items() if not self.why_not.get(name))
+        return {launch.kernel for each in checked for launch in each if launch.guarded}
+
+    def then(self, later: "Looked") -> "Looked":
+        launches, why_not = self.launches | later.launches, self.why_not | later.why_not
+        return Looked(launches, why_not, self.ended | later.ended, later.error)
 
 
 def needs_gpu(state: Testing) -> bool:
@@ -72,19 +91,37 @@ def chosen(first: Session, seconds: float) -> list[str]:
     return sorted(order, key=lambda name: took[name] > seconds / 4 and took[name])
 
 
+def substitutes(first: Session, looked: Looked, seconds: float) -> list[str]:
+    """Other tests for the kernels whose own could not be checked. Lack of time earns no more."""
+    hindered = (name for name, why in looked.why_not.items() if why not in ("", _LATE))
+    left = {kernel for name in hindered for kernel in first.launched[name]} - looked.guarded
+    untried = (name for name in first.launched if name not in looked.ended)
+    kernels = {name: own for name in untried if (own := first.launched[name] & left)}
+    return chosen(replace(first, kernels=kernels), seconds)
+
+
 def run(state: Testing, log: Log) -> Report:
-    first, library = state.first.session, str(state.watch.witness.library)
+    first = state.first.session
     if not first.launched:
         return _unchecked(state, "only tests that pytest runs can be run again one by one")
     if not witness.is_current(state.space, state.watch.witness):
         return _unchecked(state, "an older extmatrix built the bundle, and there is no C compiler")
     seconds = max(LEAST_SECONDS, SHARE * first.seconds)
-    tests = chosen(first, seconds)
-    looked = _run(state, log, tests, Look(library, other_stream=True, seconds=seconds))
-    outcomes = {name: _outcome(looked, name) for name in tests}
-    why_not = {name: _why_not(looked, name, outcome) for name, outcome in outcomes.items()}
+    looked = _look(state, log, chosen(first, seconds), seconds)
+    if not looked.error and (others := substitutes(first, looked, seconds)):
+        looked = looked.then(_look(state, log, others, seconds))
+    report = _coverage(state, looked)
+    errors = [looked.error] if looked.error else []
+    return replace(report, findings=(*errors, *_strays(looked), *report.findings))
+
+
+def _look(state: Testing, log: Log, tests: Sequence[str], seconds: float) -> Looked:
+    look = Look(str(state.watch.witness.library), other_stream=True, seconds=seconds)
+    session = _run(state, log, tests, look)
+    outcomes = {name: _outcome(session, name) for name in tests}
+    why_not = {name: _why_not(session, name, outcome) for name, outcome in outcomes.items()}
     errors: list[tuple[str, Finding]] = []
-    if broken := [name for name in tests if looked.overruns.get(name)]:
+    if broken := [name for name in tests if session.overruns.get(name)]:
         errors += _overruns(state, log, broken[:_MOST_SUSPECTS])
     failed = {n: o for n, o in outcomes.items() if o and not _CANNOT_RUN.search(o)}
     if failed and not errors:
@@ -92,9 +129,8 @@ def run(state: Testing, log: Log) -> Report:
     why_not |= {name: "" for name, _ in errors}
     for name in tests:
         log.say(f"{name}: {f'not checked: {why_not[name]}' if why_not[name] else 'checked'}")
-    report = _coverage(state, looked, why_not)
-    found = (*(finding for _, finding in errors[:1]), *_strays(looked), *report.findings)
-    return replace(report, findings=found)
+    ended = frozenset(case.name for case in session.cases).union(session.died)
+    return Looked(dict(session.launches), why_not, ended, errors[0][1] if errors else None)
 
 
 def _run(state: Testing, log: Log, tests: Sequence[str], look: Look) -> Session:
@@ -120,7 +156,7 @@ def _outcome(session: Session, name: str) -> str | None:
 def _why_not(looked: Session, name: str, outcome: str | None) -> str:
     if outcome is None:
         late = looked.interrupted or looked.outcome.timed_out
-        return "the time was up" if late else "its test did not run again"
+        return _LATE if late else "its test did not run again"
     if outcome:
         return f"its test cannot run under these conditions: {outcome.splitlines()[0][:200]}"
     if looked.overruns.get(name):
@@ -178,7 +214,7 @@ def _poisoned(state: Testing, log: Log, failed: Mapping[str, str]) -> Iterator[t
             yield name, Finding("uninitialized-memory", "error", message, _POISON_FIX, evidence)
 
 
-def _strays(looked: Session) -> Iterator[Finding]:
+def _strays(looked: Looked) -> Iterator[Finding]:
     found = {n: [k.kernel for k in each if k.strayed] for n, each in looked.launches.items()}
     if name := next((name for name, kernels in found.items() if kernels), None):
         kernels = _names(kernel for each in found.values() for kernel in each)
@@ -186,10 +222,10 @@ def _strays(looked: Session) -> Iterator[Finding]:
         yield Finding("default-stream", "warning", message, _STREAM_FIX, f"First in {name}.")
 
 
-def _coverage(state: Testing, looked: Session, why_not: Mapping[str, str]) -> Report:
-    launches = [(name, each) for name, own in looked.launches.items() for each in own]
-    guarded = {each.kernel for name, each in launches if each.guarded and not why_not.get(name)}
-    streamed = {each.kernel for _, each in launches if each.strayed is not None}
+def _coverage(state: Testing, looked: Looked) -> Report:
+    guarded, why_not = looked.guarded, looked.why_not
+    launches = (each for own in looked.launches.values() for each in own)
+    streamed = {each.kernel for each in launches if each.strayed is not None}
     elsewhere = "it runs in another process, or on memory that is not torch's"
     reasons: dict[str, str] = {}
     for name, kernels in state.first.session.launched.items():
