@@ -84,6 +84,9 @@ def doubtful_ones(site, outside):
     package(site, "pure")
     library(site / "exposes/ops.so", HIDDEN)  # as cuda-core's bridge to torch
     package(site, "exposes")
+    library(site / "later/_C.so", module=True)
+    library(site / "later/bridge.so", HIDDEN)
+    package(site, "later", "from . import _C")
     library(site / "pinned/ops.so")
     package(site, "pinned", requires="torch (==2.6.0)")
     library(site / "lucky/ops.so")
@@ -106,6 +109,9 @@ def broken_ones(site, outside):
     package(site, "unlinked", "load('ops.so')")
     library(site / "underlinked/_C.so", HIDDEN, module=True)
     package(site, "underlinked", "from . import _C")
+    library(site / "partly/ops.so")
+    library(site / "partly/_C.so", HIDDEN, module=True)
+    package(site, "partly", HIDES)
     library(site / "raises/ops.so")
     package(site, "raises", "import absent_module")
     library(site / "cudart/ops.so", links=[library(outside / "libcudart.so.11.0", needs=None)])
@@ -172,6 +178,7 @@ def test_what_cannot_be_proved_is_unsure(found):
         "driver": "no-gpu",
         "depends": "dependency-failed",
         "exposes": "library-missing",
+        "later": "library-missing",
         "pinned": "requirement-unmet",
         "lucky": "torch-abi-mismatch",
     }
@@ -184,6 +191,7 @@ def test_each_broken_one_has_its_cause_and_its_real_error(found):
         "leaves": "crashed",
         "unlinked": "library-missing",
         "underlinked": "library-missing",
+        "partly": "library-missing",
         "raises": "requirement-missing",
         "cudart": "cuda-version-mismatch",
         "older": "python-abi-mismatch",

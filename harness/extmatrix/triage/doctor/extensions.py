@@ -137,7 +137,8 @@ def _binary_failures(tried: Tried, paths: Mapping[str, str], facts: Facts) -> It
             continue
         told.add(family)
         why = _explain(file, failure, facts.python)
-        is_unused = chosen and not (asked or tried.plan.is_named)
+        is_unlinked = why.cause == "library-missing" and _LOST_SYMBOL.search(failure.text)
+        is_unused = chosen and not (asked or tried.plan.is_named or is_unlinked)
         if is_unused and why.cause in ("library-missing", "no-gpu"):
             continue  # a back end for something that this machine does not have
         doubt = None
@@ -147,14 +148,14 @@ def _binary_failures(tried: Tried, paths: Mapping[str, str], facts: Facts) -> It
             doubt = "It may only be slow, as on a busy machine or a network disk."
         elif chosen and not asked:
             doubt = "Its package loads others and did not ask for this one, which may be optional."
+        elif is_unlinked:
+            doubt = None if asked else "torch has that symbol, and the package may expose it later."
         elif why.cause in BUILT_FOR_ANOTHER or failure.cause or (asked and seen.import_failure):
             pass
         elif loaded:
             doubt = "Its other binaries load, so this one may be optional."
         elif not asked and _lies_in(facts.python, failure):
             doubt = "That library is installed, and the package may load it when it is needed."
-        elif not asked and (library := _unlinked(facts.python, failure)):
-            doubt = f"{library} has that symbol, and the package may expose it when it is needed."
         message = f"{paths[file]} does not load. {doubt or why.message}"
         yield Finding(why.cause, "warning" if doubt else "error", message, why.fix, failure.text)
 
@@ -189,7 +190,9 @@ def _diagnose(failure: Failure, python: Python) -> Finding:
     assert python.torch
     if failure.cause:
         return Finding(failure.cause, "error", failure.text)
-    if library := _unlinked(python, failure):
+    # torch does not load its libraries with RTLD_GLOBAL, so a binary must link those it uses.
+    lost = _LOST_SYMBOL.search(failure.text)
+    if lost and (library := library_with(lost[1], Path(python.torch.folder, "lib"))):
         message = f"torch has that symbol in {library}, which the binary is not linked against."
         fix = f"If it fails in use, its build must link {library}."
         return Finding("library-missing", "error", message, fix)
@@ -206,13 +209,6 @@ def _diagnose(failure: Failure, python: Python) -> Finding:
 def _lies_in(python: Python, failure: Failure) -> bool:
     lost = _LOST_LIBRARY.search(failure.text)
     return bool(lost and any(any(Path(site).rglob(lost[1])) for site in python.site))
-
-
-def _unlinked(python: Python, failure: Failure) -> str | None:
-    """torch's library that has the missing symbol. torch does not load its own with RTLD_GLOBAL."""
-    assert python.torch
-    lost = _LOST_SYMBOL.search(failure.text)
-    return library_with(lost[1], Path(python.torch.folder, "lib")) if lost else None
 
 
 def _import_failure(tried: Tried, facts: Facts) -> Iterator[Finding]:
